@@ -7,6 +7,7 @@ import hashlib
 import io
 import sys
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -52,14 +53,15 @@ def load(name: str, *, train_prop: float = 0.98, missing_ratio: float = 0.1, fol
 
     `train_prop` applies to MNIST and CIFAR-10, `missing_ratio` and `fold` to PhysioNet.
     """
-    loaders = {
+    loaders: dict[str, Callable[[], Dataset]] = {
         "mnist": partial(_mnist, train_prop),
         "cifar10": partial(_cifar10, train_prop),
         "digits": _digits,
         "power": _power,
         "gas": _gas,
         "physionet": partial(_physionet, missing_ratio, fold),
-    } | {table: partial(_twenty, table) for table in TWENTY}
+        **{table: partial(_twenty, table) for table in TWENTY},
+    }
     if name not in loaders:
         raise DeformerError(f"unknown data set {name!r}; choose from {', '.join(loaders)}")
     data = loaders[name]()

@@ -47,6 +47,13 @@ class Dataset:
     def shape(self) -> tuple[int, ...]:
         return self.train.shape[1:]
 
+    def digest(self) -> str:
+        """Tells a resumed job whether it still has the data that it began with."""
+        digest = hashlib.sha256()
+        for split in SPLITS:
+            digest.update(np.ascontiguousarray(getattr(self, split)).data)
+        return digest.hexdigest()
+
 
 def load(name: str, *, train_prop: float = 0.98, missing_ratio: float = 0.1, fold: int = 0) -> Dataset:
     """Load a benchmark from the data folder, downloading what is absent.

@@ -1,5 +1,6 @@
 """The two folders, and writes that a kill cannot leave half done."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,3 +32,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    with atomic_write(path) as file:
+        file.write(f"{json.dumps(content, indent=2)}\n".encode())
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed `atomic_write` left. The caller must be the folder's only writer."""
+    for partial in folder.glob(".*.partial"):
+        partial.unlink()

@@ -1,0 +1,151 @@
+"""What heads return. Beyond torch's interface, each has a `median`: the point estimate."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, distributions
+from torch.distributions import Distribution
+
+
+class Bits(distributions.Bernoulli):
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(logits=logits, validate_args=False)
+
+    @property
+    def median(self) -> Tensor:
+        return (self.logits > 0).float()
+
+
+class Levels(distributions.Categorical):
+    """Ordered values 0, 1, ..., such as grey levels."""
+
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(logits=logits, validate_args=False)
+
+    @property
+    def median(self) -> Tensor:
+        return (self.probs.cumsum(-1) < 0.5).sum(-1).float()
+
+
+class GaussianMixture(distributions.MixtureSameFamily):
+    def __init__(self, logits: Tensor, means: Tensor, deviations: Tensor) -> None:
+        weights = distributions.Categorical(logits=logits, validate_args=False)
+        super().__init__(weights, distributions.Normal(means, deviations, False), validate_args=False)
+
+    @property
+    def median(self) -> Tensor:
+        means = self.component_distribution.mean
+        return _bisect(self.cdf, means.amin(-1), means.amax(-1))
+
+
+def _bisect(cdf: Callable[[Tensor], Tensor], low: Tensor, high: Tensor) -> Tensor:
+    for _ in range(40):
+        middle = (low + high) / 2
+        below = cdf(middle) < 0.5
+        low, high = middle.where(below, low), high.where(below, middle)
+    return high
+
+
+class RoundedLogistics(Distribution):
+    """A mixture of logistics, rounded to 0, ..., levels - 1. The two ends take the tails."""
+
+    def __init__(self, logits: Tensor, means: Tensor, scales: Tensor, levels: int) -> None:
+        super().__init__(logits.shape[:-1], validate_args=False)
+        self.log_weights, self.means, self.scales, self.top = (
+            logits.log_softmax(-1),
+            means,
+            scales,
+            levels - 1,
+        )
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = value[..., None]
+        upper, lower = (value + 0.5 - self.means) / self.scales, (value - 0.5 - self.means) / self.scales
+        # sigmoid(u) - sigmoid(l) = sigmoid(u) * sigmoid(-l) * (1 - exp(l - u)), which is safe in the tails.
+        log_mass = F.logsigmoid(upper) * (value < self.top) + F.logsigmoid(-lower) * (value > 0)
+        log_mass = log_mass + (-torch.expm1(-1 / self.scales)).log() * ((value > 0) & (value < self.top))
+        return (self.log_weights + log_mass).logsumexp(-1)
+
+    def sample(self, sample_shape: object = ()) -> Tensor:
+        component = distributions.Categorical(logits=self.log_weights).sample()[..., None]
+        draws = self.means + self.scales * torch.rand_like(self.means).logit(eps=1e-7)
+        return self._round(draws.gather(-1, component)[..., 0])
+
+    @property
+    def median(self) -> Tensor:
+        def cdf(value: Tensor) -> Tensor:
+            return (self.log_weights.exp() * ((value[..., None] - self.means) / self.scales).sigmoid()).sum(
+                -1
+            )
+
+        return self._round(_bisect(cdf, self.means.amin(-1), self.means.amax(-1)))
+
+    def _round(self, value: Tensor) -> Tensor:
+        return (value + 0.5).floor().clamp(0, self.top)
+
+
+class Histogram(Distribution):
+    """A density that is flat within each bin, with exponential tails in the first and the last.
+
+    `logits` is (..., bins). `edges` is (columns, bins + 1), and `columns` (...) picks each row of it.
+    The two outer edges only set how fast the tails fall, so every real number has a density.
+    """
+
+    def __init__(self, logits: Tensor, edges: Tensor, columns: Tensor) -> None:
+        super().__init__(columns.shape, validate_args=False)
+        self.logits, self.edges, self.columns = logits, edges, columns
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        bins, fraction = locate(value, self.edges, self.columns)
+        log_mass = -F.cross_entropy(self.logits.flatten(0, -2), bins.flatten(), reduction="none")
+        in_tail = (1 - fraction) * (bins == 0) + fraction * (bins == self.logits.shape[-1] - 1)
+        return log_mass.view_as(bins) - self.edges.diff()[self.columns, bins].log() - in_tail
+
+    def icdf(self, value: Tensor) -> Tensor:
+        mass = self.logits.softmax(-1)
+        upto, last = mass.cumsum(-1), mass.shape[-1] - 1
+        bins = (upto < value[..., None]).sum(-1, keepdim=True).clamp(max=last)
+        above = ((upto.gather(-1, bins) - value[..., None]) / mass.gather(-1, bins))[..., 0].nan_to_num(0.5)
+        bins, above = bins[..., 0], above.clamp(1e-7, 1 - 1e-7)
+        fraction = (1 + (-above).log1p()).where(bins == 0, (-above.log()).where(bins == last, 1 - above))
+        return self.edges[self.columns, bins] + fraction * self.edges.diff()[self.columns, bins]
+
+    def sample(self, sample_shape: object = ()) -> Tensor:
+        return self.icdf(torch.rand(self.batch_shape, device=self.logits.device))
+
+    @property
+    def median(self) -> Tensor:
+        return self.icdf(torch.full(self.batch_shape, 0.5, device=self.logits.device))
+
+
+def locate(values: Tensor, edges: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """Each value's bin among its column's edges, and how far through it (beyond 0 to 1 in the tails)."""
+    # One search serves all columns: each is moved to a stretch of its own, which float64 does exactly enough.
+    inner = edges[:, 1:-1].double()
+    low, span = inner[:, 0], inner[:, -1] - inner[:, 0] + 1e-30
+    stretched = (inner - low[:, None]) / span[:, None] + 3 * torch.arange(len(edges), device=edges.device)[
+        :, None
+    ]
+    sought = ((values - low[columns]) / span[columns]).clamp(-1, 1.5) + 3 * columns
+    bins = torch.searchsorted(stretched.flatten(), sought.contiguous(), right=True) - columns * inner.shape[1]
+    return bins, (values - edges[columns, bins]) / edges.diff()[columns, bins]
+
+
+class Quantiles(Distribution):
+    """A prediction given by its quantiles, (..., n), at evenly spaced levels. One quantile is a point."""
+
+    def __init__(self, quantiles: Tensor) -> None:
+        super().__init__(quantiles.shape[:-1], validate_args=False)
+        self.quantiles = quantiles
+
+    def pinball(self, value: Tensor) -> Tensor:
+        """Twice the quantile loss, averaged over the levels: the absolute error, for a point."""
+        count = self.quantiles.shape[-1]
+        levels = torch.arange(1, count + 1, device=value.device) / (count + 1)
+        error = value[..., None] - self.quantiles
+        return 2 * torch.maximum(levels * error, (levels - 1) * error).mean(-1)
+
+    @property
+    def median(self) -> Tensor:
+        return self.quantiles[..., self.quantiles.shape[-1] // 2]

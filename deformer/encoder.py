@@ -1,0 +1,170 @@
+"""The masked nn.TransformerEncoder, and its key/value cache."""
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from deformer.settings import ModelSettings
+
+Rows = slice | Tensor  # The same tokens of every example, or (batch, n) indices.
+
+
+def take(x: Tensor, rows: Rows) -> Tensor:
+    """Select along the token axis of (batch, tokens, ...)."""
+    if isinstance(rows, slice):
+        return x[:, rows]
+    return x[torch.arange(len(x), device=x.device)[:, None], rows]
+
+
+@dataclass
+class LayerCache:
+    """One layer's keys and values, allocated once and written by position."""
+
+    capacity: int
+    length: int = 0
+    keys_values: Tensor | None = None  # (2, batch, heads, capacity, head width)
+    last_input: Tensor | None = None
+
+    def extend(self, new: Tensor) -> Tensor:
+        if self.keys_values is None:
+            self.keys_values = new.new_empty(*new.shape[:3], self.capacity, new.shape[4])
+        start, self.length = self.length, self.length + new.shape[3]
+        self.keys_values[:, :, :, start : self.length] = new
+        return self.keys_values[:, :, :, : self.length]
+
+
+@dataclass
+class Cache:
+    """What a model remembers of the `cells` that it has predicted, so that the next costs one step."""
+
+    capacity: int  # In tokens.
+    cells: int = 0
+    layers: dict[int, LayerCache] = field(default_factory=dict)
+
+    def layer(self, index: int) -> LayerCache:
+        return self.layers.setdefault(index, LayerCache(self.capacity))
+
+
+class Layer(nn.TransformerEncoderLayer):
+    """The stock layer and its parameter names, with a cache, and outputs only where they are read.
+
+    The paper's layers are post-norm. Tuned ones are pre-norm, and may go without attention.
+    """
+
+    def __init__(self, settings: ModelSettings, attends: bool) -> None:
+        super().__init__(
+            settings.d_model,
+            settings.nhead,
+            settings.dim_feedforward,
+            settings.dropout,
+            activation=F.relu_,
+            batch_first=True,
+            norm_first=settings.recipe == "tuned",
+        )
+        self.attends = attends
+        if not attends:
+            del self.self_attn, self.norm1, self.dropout1
+
+    def forward(  # type: ignore[override]
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        read: Rows = slice(None),
+        cache: LayerCache | None = None,
+        reveal: Tensor | None = None,
+    ) -> Tensor:
+        if self.attends:
+            source = x if reveal is None else self._previous(x, cache) + reveal
+            x = take(x, read)
+            if self.norm_first:
+                x = x + self._attend(self.norm1(x), self.norm1(source), mask, read, cache)
+            else:
+                x = self.norm1(x + self._attend(x, source, mask, read, cache))
+        return x + self._ff_block(self.norm2(x)) if self.norm_first else self.norm2(x + self._ff_block(x))
+
+    @staticmethod
+    def _previous(x: Tensor, cache: LayerCache | None) -> Tensor:
+        first = torch.zeros_like(x[:, :1]) if cache is None or cache.last_input is None else cache.last_input
+        if cache is not None:
+            cache.last_input = x[:, -1:]
+        return torch.cat([first, x[:, :-1]], dim=1)
+
+    def _attend(
+        self, x: Tensor, source: Tensor, mask: Tensor | None, read: Rows, cache: LayerCache | None
+    ) -> Tensor:
+        attention, width = self.self_attn, x.shape[-1]
+        heads = attention.num_heads
+        weights = attention.in_proj_weight.split([width, 2 * width])
+        biases = attention.in_proj_bias.split([width, 2 * width])
+        queries = F.linear(x, weights[0], biases[0]).unflatten(-1, (heads, -1)).transpose(1, 2)
+        memory = F.linear(source, weights[1], biases[1]).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+        keys, values = memory if cache is None else cache.extend(memory)
+
+        # The fused causal kernel aligns top-left, so it serves only when every token is a query.
+        causal = mask is None and x.shape[1] == keys.shape[2] and isinstance(read, slice)
+        if mask is not None:
+            mask = take(mask, read)[:, None]
+        elif not causal:
+            positions = torch.arange(keys.shape[2], device=x.device)
+            own = positions[None, -source.shape[1] :]
+            mask = positions <= (own[:, read] if isinstance(read, slice) else own[0, read])[:, None, :, None]
+        mixed = F.scaled_dot_product_attention(
+            queries, keys, values, mask, attention.dropout if self.training else 0.0, is_causal=causal
+        )
+        return self.dropout1(attention.out_proj(mixed.transpose(1, 2).flatten(2)))
+
+
+class Encoder(nn.TransformerEncoder):
+    """Layers that attend come first. Each layer is initialised on its own, not as a copy."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        tuned = settings.recipe == "tuned"
+        attending = settings.attention_layers if tuned else settings.num_layers
+        layers = [Layer(settings, index < attending) for index in range(settings.num_layers)]
+        super().__init__(layers[0], 0, enable_nested_tensor=False)
+        self.layers.extend(layers)
+        self.num_layers, self.attending = len(layers), attending
+        if tuned:
+            self.norm = nn.LayerNorm(settings.d_model)
+            for layer in layers:
+                nn.init.zeros_(layer.linear2.weight)
+
+    def forward(  # type: ignore[override]
+        self,
+        x: Tensor,
+        mask: Tensor | None = None,
+        read: Rows = slice(None),
+        cache: Cache | None = None,
+        reveal: Tensor | None = None,
+    ) -> Tensor:
+        """Encode (batch, tokens, width) and return the rows that `read` selects.
+
+        mask: (batch, tokens, tokens), True where the row's token sees the column's. The default is causal.
+        cache: holds the tokens before these, and takes these in.
+        reveal: with one token per cell, the embedded value of the cell before each token. Keys and values
+            are then the previous token plus this, so a value reaches later cells and never its own.
+        """
+        if not self.attending:
+            x = take(x, read)
+        for index, layer in enumerate(self.layers):
+            rows = read if index == self.attending - 1 else slice(None)
+            x = layer(x, mask, rows, cache.layer(index) if cache else None, reveal)
+        return x if self.norm is None else self.norm(x)
+
+    def encode_sets(self, tokens: Tensor, example: Tensor, asked: Tensor, queries_visible: bool) -> Tensor:
+        """Encode sets of unequal size, and return the tokens that are `asked`, in their order.
+
+        `tokens` is (n, width), grouped by ascending `example`, with each example's asked tokens first.
+        Padding is never seen, and neither is an asked token unless `queries_visible`.
+        """
+        if not self.attending or not asked.any():
+            return self(tokens[asked][None])[0] if not self.attending else tokens[asked]
+        slots = torch.arange(int(example.bincount().max()), device=tokens.device)
+        real = slots < example.bincount()[:, None]
+        packed = tokens.new_zeros(*real.shape, tokens.shape[1]).index_put((real,), tokens)
+        queries = torch.zeros_like(real).index_put((real,), asked)
+        seen = real if queries_visible else real & ~queries
+        read = slice(int(queries.sum(1).max()))
+        return self(packed, seen[:, None] | (slots[:, None] == slots), read)[queries[:, read]]

@@ -1,0 +1,111 @@
+"""Tokens to distributions. A head is called with tokens (..., width) and their cells' indices (...)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from deformer.distributions import Bits, GaussianMixture, Histogram, Levels, Quantiles, RoundedLogistics
+from deformer.embeddings import hat_basis
+from deformer.precision import float32
+
+MIN_DEVIATION = 1e-3  # In standardised units. Without it, a component collapses on a repeated value.
+
+
+class LinearHead(nn.Linear):
+    """One linear layer in float32. Subclasses say which distribution its outputs describe."""
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(width, outputs)
+        nn.init.uniform_(self.weight, -0.1, 0.1)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, tokens: Tensor, cells: Tensor) -> Distribution:  # type: ignore[override]
+        with float32(tokens):
+            return self.distribution(super().forward(tokens.float()))
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        raise NotImplementedError
+
+
+class DiscreteHead(LinearHead):
+    def __init__(self, width: int, levels: int) -> None:
+        super().__init__(width, 1 if levels == 2 else levels)
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        return Bits(outputs[..., 0]) if self.out_features == 1 else Levels(outputs)
+
+
+class MixtureHead(LinearHead):
+    def __init__(self, width: int, components: int, min_deviation: float = MIN_DEVIATION) -> None:
+        super().__init__(width, 3 * components)
+        self.min_deviation = min_deviation
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        logits, means, log_deviations = outputs.chunk(3, dim=-1)
+        return GaussianMixture(logits, means, log_deviations.exp() + self.min_deviation)
+
+
+class PointHead(LinearHead):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        return Quantiles(outputs)
+
+
+class IntensityHead(LinearHead):
+    """For many grey levels: a mixture knows that close levels are alike, which a softmax must learn."""
+
+    def __init__(self, width: int, levels: int, components: int = 5) -> None:
+        super().__init__(width, 3 * components)
+        nn.init.zeros_(self.weight)
+        with torch.no_grad():
+            self.bias[components : 2 * components] = torch.linspace(-4, 4, components)
+        self.levels = levels
+
+    def distribution(self, outputs: Tensor) -> Distribution:
+        logits, means, log_scales = outputs.chunk(3, dim=-1)
+        top = self.levels - 1
+        scales = (log_scales / 2).clamp(max=4).exp() * top / 16 + 0.05
+        return RoundedLogistics(logits, (means / 8 + 0.5) * top, scales, self.levels)
+
+
+class ColumnBitHead(nn.Module):
+    """Each binary column has its own weights."""
+
+    def __init__(self, width: int, columns: int) -> None:
+        super().__init__()
+        self.shared = nn.Parameter(torch.zeros(width))
+        self.own = nn.Parameter(torch.zeros(columns, width))
+        self.bias = nn.Parameter(torch.zeros(columns, 1))
+
+    def forward(self, tokens: Tensor, cells: Tensor) -> Distribution:
+        weights = F.embedding(cells, self.shared + self.own) * 0.3
+        return Bits((tokens.float() * weights).sum(-1) + F.embedding(cells, self.bias)[..., 0])
+
+
+class HistogramHead(nn.Module):
+    """A softmax over each column's own bins. Logits sum coarse and fine hats, so they start smooth."""
+
+    edges: Tensor
+    basis: Tensor
+
+    def __init__(self, width: int, columns: int, bins: int) -> None:
+        super().__init__()
+        self.register_buffer("edges", torch.linspace(-4, 4, bins + 1).repeat(columns, 1))
+        self.register_buffer("basis", hat_basis(bins), persistent=False)
+        self.coarse = nn.Parameter(torch.zeros(columns, self.basis.shape[1], width))
+        self.fine = nn.Parameter(torch.zeros(columns, bins, width))
+        self.bias = nn.Parameter(torch.zeros(columns, bins))
+
+    def forward(self, tokens: Tensor, cells: Tensor) -> Distribution:
+        weights = torch.baddbmm(
+            self.fine, self.basis.expand(len(self.fine), -1, -1), self.coarse, beta=0.1, alpha=0.3
+        )
+        by_column = cells.flatten().argsort(stable=True)
+        counts = cells.flatten().bincount(minlength=len(self.edges)).tolist()
+        groups = tokens.flatten(0, -2).index_select(0, by_column).split(counts)
+        logits = torch.cat([F.linear(*group) for group in zip(groups, weights, self.bias, strict=True)])
+        logits = logits.index_select(0, by_column.argsort()).float()
+        return Histogram(logits.unflatten(0, cells.shape), self.edges, cells)

@@ -1,0 +1,212 @@
+"""Score, sample and impute, written once for every model: each is a choice of order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deformer.deformer import DensityModel, Model, SeriesModel
+from deformer.encoder import Cache
+from deformer.errors import DeformerError
+from deformer.precision import autocast
+from deformer.settings import Precision
+
+# Activations per batch. On a CPU, what stays in the processor's cache runs fastest.
+BATCH_VALUES = {"cpu": 2**22, "cuda": 2**27}
+CACHE_BYTES = 2**31
+
+
+def published_orders(cells: int, count: int = 10) -> Tensor:
+    """The orders behind the paper's figures: one index array, shuffled again and again."""
+    generator, order, orders = np.random.RandomState(2010), np.arange(cells), []
+    for _ in range(count):
+        generator.shuffle(order)
+        orders.append(order.copy())
+    return torch.from_numpy(np.stack(orders))
+
+
+def random_orders(examples: int, cells: int, device: torch.device | None = None) -> Tensor:
+    return torch.rand(examples, cells, device=device).argsort(dim=1)
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Draw from `seed` and leave the caller's generators as they were. None uses those generators."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=seed is not None):
+        if seed is not None:
+            reseed(seed, device)
+        yield
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
+class Predictor(nn.Module):
+    """A trained model, as `deformer.load` returns it.
+
+    `x` is an array or tensor of examples, flat or in their own shape, with NaN for unknown cells. Calls
+    batch internally, and return CPU tensors without gradients.
+    """
+
+    def __init__(self, model: Model, precision: Precision = "float32", batch_size: int | None = None) -> None:
+        super().__init__()
+        self.model, self.spec, self.precision = model, model.spec, precision
+        self.batch_size = batch_size
+
+    def log_prob(self, x: Any, order: Any = None) -> Tensor:
+        """Each example's log-likelihood in nats. Unknown cells are marginalised out.
+
+        `order` is one permutation of the cells, or one per example; the default is the first published order.
+        """
+        return self.cell_log_probs(x, order).sum(1)
+
+    def cell_log_probs(self, x: Any, order: Any = None) -> Tensor:
+        """Each cell's log-probability given the cells before it, (examples, cells); 0 where unknown."""
+        model, flat = self._density_model(), self._flatten(x)
+        result = torch.zeros_like(flat)
+        with self._evaluating():
+            orders = self._orders(order, len(flat))
+            for rows in self._batches(len(flat)):
+                values, cells, known = _known_first(flat[rows], orders[rows], model.device)
+                log_probs = model(values, cells).log_prob(values)
+                log_probs = log_probs.where(
+                    torch.arange(model.n_cells, device=model.device) < known[:, None], 0
+                )
+                result[rows] = torch.empty_like(log_probs).scatter_(1, cells, log_probs).cpu()
+        return result
+
+    def log_probs_by_order(self, x: Any, count: int = 10) -> Tensor:
+        """Log-likelihoods under each of the published orders, (count, examples)."""
+        return torch.stack([self.log_prob(x, order) for order in published_orders(self.model.n_cells, count)])
+
+    def sample(self, n: int, *, order: Any = None, seed: int | None = None) -> Tensor:
+        """Draw `n` examples, each in its own random order unless `order` says otherwise."""
+        return self._draw(torch.full((n, self.model.n_cells), torch.nan), order, seed).view(
+            n, *self.spec.shape
+        )
+
+    def impute(
+        self, x: Any, *, draws: int | None = None, order: Any = None, seed: int | None = None
+    ) -> Tensor:
+        """Fill each NaN with its median given the known cells, which stay as they are.
+
+        With `draws`, return that many joint draws instead, stacked on a new first axis.
+        """
+        flat = self._flatten(x)
+        if draws is not None:
+            orders = None if order is None else self._orders(order, len(flat)).repeat(draws, 1)
+            return self._draw(flat.repeat(draws, 1), orders, seed).view(draws, *np.shape(x))
+        if isinstance(self.model, SeriesModel):
+            quantiles = self.quantiles(flat, flat.isnan())
+            return flat.masked_scatter(flat.isnan(), quantiles[:, quantiles.shape[1] // 2]).view(np.shape(x))
+        filled = flat.clone()
+        with self._evaluating():
+            orders = self._orders(order, len(flat))
+            for rows in self._batches(len(flat)):
+                values, cells, known = _known_first(flat[rows], orders[rows], self.model.device)
+                medians = self.model(values, cells, known=known).median
+                filled[rows] = torch.empty_like(medians).scatter_(1, cells, medians).cpu()
+        return filled.where(flat.isnan(), flat).view(np.shape(x))
+
+    def quantiles(self, x: Any, asked: Any) -> Tensor:
+        """For a series model, the predicted quantiles of `x[asked]`, whose values it is not shown.
+
+        The result is (asked cells, levels): the levels 0.05, 0.10, ..., 0.95, or the paper model's one point.
+        """
+        if not isinstance(self.model, SeriesModel):
+            raise DeformerError("only series models predict quantiles; use impute(x, draws=N)")
+        series, device = self._flatten(x).view(-1, *self.spec.shape), self.model.device
+        wanted = _as_tensor(asked).bool().reshape(series.shape)
+        with self._evaluating():
+            batches = self._batches(max(len(series), 1))
+            parts = [
+                self.model(series[rows].to(device), wanted[rows].to(device)).quantiles for rows in batches
+            ]
+        return torch.cat(parts).cpu()
+
+    def _draw(self, flat: Tensor, order: Any, seed: int | None) -> Tensor:
+        model = self._density_model()
+        tokens = model.n_cells * model.tokens_per_cell
+        cache_bytes = 8 * tokens * self.spec.settings.d_model * model.transformer.attending
+        size = min(CACHE_BYTES // max(cache_bytes, 1), self._batch_values() // (8 * model.n_cells), 4096)
+        filled = torch.empty_like(flat)
+        with self._evaluating(), seeded(seed, model.device):
+            orders = random_orders(*flat.shape) if order is None else self._orders(order, len(flat))
+            for rows in self._batches(len(flat), max(size, 1)):
+                values, cells, known = _known_first(flat[rows], orders[rows], model.device)
+                cache = Cache(tokens)
+                # The first pass reads all the cells that every example knows; later ones take one cell.
+                for k in range(int(known.min()), model.n_cells):
+                    drawn = model(values[:, : k + 1], cells[:, : k + 1], cache=cache).sample()[:, -1]
+                    values[:, k] = values[:, k].where(k < known, drawn)
+                    cache.cells = k + 1
+                filled[rows] = torch.empty_like(values).scatter_(1, cells, values).cpu()
+        return filled
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            with torch.no_grad(), autocast(self.precision, self.model.device):
+                yield
+        finally:
+            self.model.train(was_training)
+
+    def _batch_values(self) -> int:
+        return BATCH_VALUES.get(self.model.device.type, BATCH_VALUES["cpu"])
+
+    def _batches(self, examples: int, size: int | None = None) -> Iterator[slice]:
+        settings = self.spec.settings
+        per_token = max(settings.dim_feedforward, 4 * settings.d_model)
+        size = self.batch_size or size or max(self._batch_values() // (self.model.n_cells * per_token), 1)
+        return (slice(start, start + size) for start in range(0, examples, size))
+
+    def _density_model(self) -> DensityModel:
+        if not isinstance(self.model, DensityModel):
+            raise DeformerError("a series model has no density: it imputes, but cannot score or sample")
+        return self.model
+
+    def _flatten(self, x: Any) -> Tensor:
+        values, shape, levels = _as_tensor(x).float(), self.spec.shape, self.spec.levels
+        forms = (shape, (self.model.n_cells,), (1, *shape))
+        if values.shape[1:] not in forms and values.shape not in forms:
+            raise DeformerError(
+                f"examples must have shape {shape}, or be flat; got an array of {tuple(values.shape)}"
+            )
+        wrong = values.isinf()
+        if levels:
+            wrong = (values != values.round().clamp(0, levels - 1)) & ~values.isnan()
+        if wrong.any():
+            allowed = f"whole numbers from 0 to {levels - 1}" if levels else "finite"
+            raise DeformerError(f"values must be {allowed}, or NaN where unknown; got {values[wrong][0]:g}")
+        return values.reshape(-1, self.model.n_cells)
+
+    def _orders(self, order: Any, examples: int) -> Tensor:
+        cells = self.model.n_cells
+        orders = published_orders(cells, 1)[0] if order is None else _as_tensor(order)
+        if (
+            orders.shape not in ((cells,), (examples, cells))
+            or (orders.sort().values != torch.arange(cells)).any()
+        ):
+            raise DeformerError(f"order must be a permutation of 0 to {cells - 1}, or one for each example")
+        return orders.long().expand(examples, cells)
+
+
+def _as_tensor(x: Any) -> Tensor:
+    return x.detach().cpu() if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+
+
+def _known_first(x: Tensor, order: Tensor, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The values and the cells in `order` with the unknown ones moved last, and the number known."""
+    x, order = x.to(device), order.to(device)
+    unknown = x.gather(1, order).isnan()
+    order = order.gather(1, unknown.argsort(dim=1, stable=True))
+    return x.gather(1, order).nan_to_num(), order, (~unknown).sum(1)

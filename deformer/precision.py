@@ -1,0 +1,27 @@
+"""Where bfloat16 is used: in the large matrix products, and only on hardware that has it."""
+
+from contextlib import AbstractContextManager
+
+import torch
+
+from deformer.settings import Precision
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is slower than float32, so only real instructions count."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
+    return precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
+
+
+def autocast(precision: Precision, device: torch.device) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(precision, device))
+
+
+def float32(like: torch.Tensor) -> AbstractContextManager[object]:
+    """For continuous values and heads: eight bits of mantissa cannot resolve a sharp density."""
+    return torch.autocast(like.device.type, enabled=False)

@@ -1,0 +1,225 @@
+"""The job file's schema. Nothing here imports torch, so a faulty job is refused at once."""
+
+import difflib
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from deformer import datasets
+from deformer.errors import DeformerError
+
+FORMAT_VERSION = 1
+
+Kind = Literal["image", "tabular", "ardm", "csdi"]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def _not_boolean(value: object) -> object:
+    # YAML reads `yes` and `off` as booleans, which pydantic would take for 1 and 0.
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Size = Annotated[Count, Field(gt=0)]
+Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
+Positive = Annotated[Amount, Field(gt=0)]
+Share = Annotated[Positive, Field(lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+
+class TrainSettings(Section):
+    """The `train` mapping. docs/jobs.md describes each key."""
+
+    dataset: str
+    train_prop: Share = 0.98
+    missing_ratio: Share = 0.1
+    fold: Annotated[Count, Field(le=4)] = 0
+    batch_size: Size = 1
+    workers: Count = 0  # Accepted for the original's job files; batches come straight from memory.
+    learning_rate: Positive
+    weight_decay: Amount = 0.0
+    optimizer: Literal["adam", "muon"] = "adam"
+    schedule: Literal["plateau", "linear"] = "plateau"
+    patience: Count = 5
+    max_steps: Count | None = None
+    max_epochs: Count | None = None
+    max_minutes: Positive | None = None
+    epoch_steps: Size | None = None
+    seed: Annotated[Count, Field(lt=2**32)] = 2010
+    eval_examples: Size | None = None
+    valid_examples: Size | None = None
+    ensemble_orders: Annotated[Count, Field(ge=10)] = 10
+    checkpoint_minutes: Positive = 10.0
+    precision: Precision = "auto"
+    eval_precision: Precision = "float32"
+
+    @property
+    def has_budget(self) -> bool:
+        return any(limit is not None for limit in (self.max_steps, self.max_epochs, self.max_minutes))
+
+
+class ModelSettings(Section):
+    """The `model` mapping. docs/jobs.md describes each key."""
+
+    recipe: Literal["paper", "tuned"] = "paper"
+    nhead: Size = 4
+    dim_feedforward: Size = 384
+    num_layers: Size = 3
+    dropout: Annotated[Amount, Field(lt=1)] = 0.0
+    # The paper's models
+    mlp_layers: Annotated[list[Size], Field(min_length=1)] = [128, 256, 512]
+    idx_embed_dim: Size = 20
+    mix_comps: Size = 150
+    # The tuned models
+    width: Size = 128
+    attention_layers: Count = 0
+    neighbours: Size = 5
+    bins: Annotated[Count, Field(ge=2)] = 256
+    cells_per_example: Size = 64
+
+    @property
+    def d_model(self) -> int:
+        return self.width if self.recipe == "tuned" else self.mlp_layers[-1]
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        if self.d_model % self.nhead:
+            raise ValueError(f"model.nhead ({self.nhead}) must divide the token width ({self.d_model})")
+        if self.attention_layers > self.num_layers:
+            raise ValueError(f"model.attention_layers cannot exceed model.num_layers ({self.num_layers})")
+        return self
+
+
+class JobSettings(Section):
+    train: TrainSettings
+    model: ModelSettings
+
+
+_PAPER_MODEL_KEYS = ("mlp_layers", "nhead", "dim_feedforward", "num_layers", "dropout")
+_ONLY_IN_RECIPE = {
+    "paper": {"mlp_layers", "idx_embed_dim", "mix_comps"},
+    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example"},
+}
+_DATASETS = {
+    "image": datasets.IMAGES,
+    "tabular": datasets.TABLES,
+    "ardm": datasets.TABLES,
+    "csdi": datasets.SERIES,
+}
+_TRAIN_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
+    ("paper", "tabular"): {"batch_size": 128},
+    ("paper", "ardm"): {"batch_size": 128},
+    ("paper", "csdi"): {"dataset": "physionet", "learning_rate": 1e-5},
+    ("tuned", "image"): {"batch_size": 32},
+    ("tuned", "tabular"): {"batch_size": 256},
+    ("tuned", "csdi"): {"dataset": "physionet", "batch_size": 32},
+}
+_TUNED_TRAINING = {"optimizer": "muon", "learning_rate": 0.005, "weight_decay": 0.02}
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML lets the last of two equal keys win, which hides a job file that was appended to twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise DeformerError(f"the key {key.value!r} is repeated on line {key.start_mark.line + 1}")
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def find_job_file(folder: Path) -> Path:
+    """JOB/JOB.yaml, or the only job file in a folder that has been renamed."""
+    named, present = folder / f"{folder.resolve().name}.yaml", list(folder.glob("*.yaml"))
+    return present[0] if len(present) == 1 and not named.exists() else named
+
+
+def read_job(path: Path, kind: Kind, own_datasets: tuple[str, ...] = ()) -> JobSettings:
+    """Read and check a job file for one kind of model. Every problem is reported at once, by key."""
+    try:
+        return check_job(yaml.load(path.read_bytes(), _UniqueKeyLoader), kind, own_datasets)
+    except FileNotFoundError:
+        raise DeformerError(f"there is no job file {path}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise DeformerError(f"{path}: line {line} is not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise DeformerError(f"{path}: is not text in UTF-8 or UTF-16") from None
+    except DeformerError as error:
+        raise DeformerError(f"{path}: {error}") from None
+
+
+def check_job(job: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> JobSettings:
+    """Fill in the defaults of the job's recipe, and check the result."""
+    if not isinstance(job, dict) or not all(isinstance(job.get(s) or {}, dict) for s in ("train", "model")):
+        raise DeformerError("a job holds two mappings, `train` and `model`, with their keys indented")
+    train, model = dict(job.get("train") or {}), dict(job.get("model") or {})
+    recipe = "tuned" if model.get("recipe") == "tuned" else "paper"
+    train = _TRAIN_DEFAULTS.get((recipe, kind), {}) | train
+    if recipe == "tuned":
+        budget = any(train.get(key) is not None for key in ("max_steps", "max_epochs", "max_minutes"))
+        train = _TUNED_TRAINING | {"schedule": "linear" if budget else "plateau"} | train
+
+    problems = list(_recipe_problems(train, model, kind, recipe, _DATASETS[kind] + own_datasets))
+    try:
+        settings = JobSettings.model_validate(job | {"train": train, "model": model})
+    except pydantic.ValidationError as error:
+        problems += map(_describe, error.errors())
+    else:
+        if settings.train.schedule == "linear" and not settings.train.has_budget:
+            problems.append("train.schedule: linear needs max_steps, max_epochs or max_minutes to end on")
+    if problems:
+        raise DeformerError("; ".join(problems))
+    return settings
+
+
+def _recipe_problems(
+    train: dict[str, Any], model: dict[str, Any], kind: Kind, recipe: str, names: tuple[str, ...]
+) -> Iterator[str]:
+    if "dataset" in train and train["dataset"] not in names:
+        yield f"train.dataset: this script takes {', '.join(names)}, not {train['dataset']!r}"
+    if recipe == "tuned" and kind == "ardm":
+        yield "model.recipe: the tuned table model is trained by train_deformer_tabular.py"
+    for other, keys in _ONLY_IN_RECIPE.items():
+        if other != recipe:
+            yield from (f"model.{key} applies only with `recipe: {other}`" for key in model if key in keys)
+    if recipe == "paper":
+        extra = {"image": (), "csdi": ("idx_embed_dim",)}.get(kind, ("idx_embed_dim", "mix_comps"))
+        yield from (f"model.{key} is missing" for key in _PAPER_MODEL_KEYS + extra if key not in model)
+
+
+def _describe(error: Any) -> str:
+    key = ".".join(map(str, error["loc"]))
+    message = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if error["type"] == "missing":
+        return f"{key} is missing"
+    if error["type"] == "extra_forbidden":
+        known = {name: name for name in JobSettings.model_fields}
+        known |= {name: f"train.{name}" for name in TrainSettings.model_fields}
+        known |= {name: f"model.{name}" for name in ModelSettings.model_fields}
+        close = difflib.get_close_matches(str(error["loc"][-1]).lower(), known, n=1)
+        return f"{key} is not a known key" + (f" (did you mean {known[close[0]]}?)" if close else "")
+    return message if key == "model" else f"{key}: {message} (got {error['input']!r})"
+
+
+class ModelSpec(Section):
+    """What `model.json` holds: all that is needed to rebuild a model around its weights."""
+
+    format_version: int = FORMAT_VERSION
+    kind: Kind
+    shape: tuple[Size, ...]
+    levels: Size | None = None
+    columns: tuple[str, ...] = ()
+    settings: ModelSettings
+    # Weights that began in the original expect its unscaled inputs, and no floor under their deviations.
+    imported: bool = False

@@ -1,0 +1,141 @@
+"""Saved models: a folder with `model.json` and `best_params.pth`, or a job folder that the original wrote."""
+
+import io
+import json
+import math
+import pickle
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import torch
+from torch import Tensor
+
+from deformer.deformer import DEformer, DEformerCSDI, DEformerTabular, DEformerTabularARDM, Model
+from deformer.errors import DeformerError
+from deformer.files import atomic_write
+from deformer.inference import Predictor, seeded
+from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
+
+WEIGHTS, SPEC = "best_params.pth", "model.json"
+ORIGINAL_CSDI_WEIGHTS = "csdi_best_params.pth"
+Weights = dict[str, Tensor]
+
+MODELS: dict[tuple[str, Kind], type[Model]] = {
+    ("paper", "image"): DEformer,
+    ("paper", "tabular"): DEformerTabular,
+    ("paper", "ardm"): DEformerTabularARDM,
+    ("paper", "csdi"): DEformerCSDI,
+}
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def build_model(spec: ModelSpec, seed: int = 2010) -> Model:
+    """A new model with random weights."""
+    with seeded(seed, torch.device("cpu")):
+        return MODELS[spec.settings.recipe, spec.kind](spec)
+
+
+def load(folder: str | Path, device: str | torch.device | None = None) -> Predictor:
+    """Open a job folder's best model, on CUDA when there is one unless `device` says otherwise."""
+    folder = Path(folder).expanduser()
+    saved = read_model(folder)
+    if saved is None:
+        raise DeformerError(f"{folder} is not a saved model: it has no {WEIGHTS}")
+    spec, weights = saved
+    model = build_model(spec)
+    load_weights(model, weights, folder)
+    return Predictor(model.to(device or default_device())).eval()
+
+
+def weights_file(folder: Path) -> Path | None:
+    return next(
+        (folder / name for name in (WEIGHTS, ORIGINAL_CSDI_WEIGHTS) if (folder / name).exists()), None
+    )
+
+
+def read_model(folder: Path) -> tuple[ModelSpec, Weights] | None:
+    """The description and the weights of the model in `folder`, if it has one."""
+    path = weights_file(folder)
+    if path is None:
+        return None
+    weights = read_tensors(path)
+    if not all(isinstance(value, Tensor) for value in weights.values()):
+        raise DeformerError(f"{path} is not a plain state_dict")
+    # Only the original stores its mask, so the mask outranks a description of some other weights.
+    mask = weights.pop("mask", None)
+    if mask is None and (folder / SPEC).exists():
+        return _read_spec(folder / SPEC), weights
+    return _describe_original(path, weights, mask), weights
+
+
+def _read_spec(path: Path) -> ModelSpec:
+    try:
+        fields = json.loads(path.read_bytes())
+        newer = fields["format_version"] > FORMAT_VERSION
+        if not newer:
+            return ModelSpec.model_validate(fields)
+    except (pydantic.ValidationError, ValueError, KeyError, TypeError):
+        raise DeformerError(f"{path} is damaged: it does not describe a model") from None
+    raise DeformerError(
+        f"{path} has format version {fields['format_version']}, and this release reads up to "
+        f"{FORMAT_VERSION}: upgrade deformer"
+    )
+
+
+def _describe_original(path: Path, weights: Weights, mask: Tensor | None) -> ModelSpec:
+    """The original's files do not name the model: its weights' names and shapes give it away."""
+    kind: Kind
+    shape: tuple[int, ...]
+    levels = None
+    if "final_layer.weight" in weights:
+        kind, shape = "csdi", (48, len(weights["idx_embedding.weight"]))
+    elif mask is not None and "mix_predictor.weight" in weights:
+        kind = "ardm" if "dummy_embedding" in weights else "tabular"
+        shape = (len(weights["idx_embedding.weight"]),)
+    elif mask is not None and "pixel_classifier.weight" in weights:
+        kind, levels = "image", max(len(weights["pixel_classifier.weight"]), 2)
+        shape = (3, 32, 32) if levels > 2 else (math.isqrt(len(mask) // 2),) * 2
+    else:
+        raise DeformerError(f"{path} did not come from the original DEformer, and has no {SPEC} beside it")
+    settings = read_job(find_job_file(path.parent), kind).model
+    return ModelSpec(kind=kind, shape=shape, levels=levels, settings=settings, imported=True)
+
+
+def load_weights(model: torch.nn.Module, weights: Weights, folder: Path) -> None:
+    expected = model.state_dict()
+    for name in sorted(expected.keys() | weights.keys()):
+        ours, theirs = (list(w[name].shape) if name in w else "absent" for w in (expected, weights))
+        if ours != theirs:
+            raise DeformerError(
+                f"the weights in {folder} do not fit the `model` settings: {name} is {theirs} in the file "
+                f"and {ours} in the model"
+            )
+    model.load_state_dict(weights)
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    """Read onto the CPU, wherever the file was written. Only tensors and plain values are accepted."""
+    with path.open("rb") as file:
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError:
+            raise DeformerError(
+                f"{path} is damaged, or holds more than tensors; nothing in it was run"
+            ) from None
+        except Exception:  # A cut or garbled file fails in many ways inside torch.
+            content = None
+    if not isinstance(content, dict):
+        raise DeformerError(f"{path} is damaged: it is not a whole PyTorch file")
+    return content
+
+
+def write_tensors(path: Path, content: dict[str, Any]) -> None:
+    # Through memory, because torch.save turns a full disk into an error that does not say so.
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    with atomic_write(path) as file:
+        file.write(buffer.getbuffer())

@@ -1,0 +1,175 @@
+"""What a job keeps in its folder, written so that a kill at any moment leaves a state to resume from.
+
+`checkpoint.pth` alone is that state. It is written before `best_params.pth`, and holds the same weights
+whenever they are the best, so a kill between the two is mended on the next start.
+"""
+
+import dataclasses
+import filecmp
+import itertools
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from deformer import storage
+from deformer.deformer import Model
+from deformer.errors import DeformerError
+from deformer.files import atomic_write, write_json
+from deformer.settings import FORMAT_VERSION
+from deformer.training.job import Job
+from deformer.training.report import say
+from deformer.training.schedule import MAX_CUTS, Progress
+
+CHECKPOINT, METRICS, RESULTS = "checkpoint.pth", "metrics.jsonl", "results.json"
+FIXED_KEYS = ("dataset", "train_prop", "missing_ratio", "fold", "optimizer")
+VALIDATION_KEYS = {"eval_examples", "valid_examples", "eval_precision"}
+
+
+class Checkpoints:
+    def __init__(
+        self, job: Job, model: Model, optimizers: list[torch.optim.Optimizer], data_digest: str
+    ) -> None:
+        self.job, self.folder, self.model, self.optimizers = job, job.folder, model, optimizers
+        self.data_digest = data_digest
+        self.changed_keys: set[str] = set()
+
+    def restore(self) -> Progress:
+        """Resume, or continue from weights that came without a checkpoint, or start afresh."""
+        if (self.folder / CHECKPOINT).exists():
+            progress = self._resume(storage.read_tensors(self.folder / CHECKPOINT))
+        else:
+            progress = self._adopt_weights()
+        spec_file, spec = self.folder / storage.SPEC, self.model.spec.model_dump(mode="json")
+        if not spec_file.exists() or not progress.step:
+            write_json(spec_file, spec)
+        if progress.best_step == progress.step and not self._best_is_current():
+            self._save_best()
+        if (self.folder / METRICS).exists() and (
+            self.folder / METRICS
+        ).stat().st_size > progress.metrics_bytes:
+            os.truncate(self.folder / METRICS, progress.metrics_bytes)
+        return progress
+
+    def save(self, progress: Progress) -> None:
+        weights = self.model.state_dict()
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise diverged("weights are", progress.step)
+        state = {
+            "format_version": FORMAT_VERSION,
+            "settings": self.job.settings.train.model_dump(),
+            "data_digest": self.data_digest,
+            "progress": dataclasses.asdict(progress),
+            "weights": weights,
+            "optimizers": [optimizer.state_dict()["state"] for optimizer in self.optimizers],
+        }
+        storage.write_tensors(self.folder / CHECKPOINT, state)
+        if progress.best_step == progress.step:
+            self._save_best()
+
+    def load_best(self) -> None:
+        saved = storage.read_model(self.folder)
+        if saved is None:
+            raise DeformerError(f"{self.folder / storage.WEIGHTS} is gone: put it back, or start a new job")
+        storage.load_weights(self.model, saved[1], self.folder)
+
+    def record(self, progress: Progress, **metrics: float | None) -> None:
+        line = {
+            "step": progress.step,
+            "epoch": progress.epoch,
+            "seconds": round(progress.seconds, 3),
+        } | metrics
+        with (self.folder / METRICS).open("a") as file:
+            file.write(json.dumps(line) + "\n")
+            progress.metrics_bytes = file.tell()
+
+    def _save_best(self) -> None:
+        weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
+        storage.write_tensors(self.folder / storage.WEIGHTS, weights)
+
+    def _best_is_current(self) -> bool:
+        if not (self.folder / storage.WEIGHTS).exists():
+            return False
+        saved, current = storage.read_tensors(self.folder / storage.WEIGHTS), self.model.state_dict()
+        return saved.keys() == current.keys() and all(
+            saved[name].equal(current[name].cpu()) for name in saved
+        )
+
+    def _resume(self, state: dict[str, Any]) -> Progress:
+        if state.get("format_version") != FORMAT_VERSION:
+            raise DeformerError(f"{self.folder / CHECKPOINT} is not a checkpoint that this release can read")
+        before, now = state["settings"], self.job.settings.train.model_dump()
+        changes = {key: (before[key], now[key]) for key in before if before[key] != now[key]}
+        for key in FIXED_KEYS:
+            if key in changes:
+                raise self.job.changed(f"train.{key}", *changes[key])
+        if state["data_digest"] != self.data_digest:
+            raise DeformerError(f"train.dataset: the data has changed since the job in {self.folder} began")
+        storage.load_weights(self.model, state["weights"], self.folder)
+        for optimizer, optimizer_state in zip(self.optimizers, state["optimizers"], strict=True):
+            _load_moments(optimizer, optimizer_state)
+        progress = Progress(**state["progress"])
+        say(f"Resuming at step {progress.step}, in epoch {progress.epoch}.")
+        for key, (old, new) in changes.items():
+            say(f"train.{key} changed from {old} to {new}.")
+        if "learning_rate" in changes:
+            progress.rate_cuts = progress.stale_epochs = 0
+        self.changed_keys = set(changes)
+        return progress
+
+    def _adopt_weights(self) -> Progress:
+        progress, path = Progress(), storage.weights_file(self.folder)
+        if path is None:
+            return progress
+        self.load_best()
+        kept = _keep_copy(path) if path.name == storage.WEIGHTS else path
+        say(f"Continuing from the weights in {path.name}; the old file is kept as {kept.name}.")
+        if (self.folder / METRICS).exists():
+            _keep_copy(self.folder / METRICS)
+        if (self.folder / "optimizer.pth").exists():
+            self._adopt_adam(progress)
+        return progress
+
+    def _adopt_adam(self, progress: Progress) -> None:
+        """Take over the original's Adam state, and its rate if that is the job's rate after some cuts."""
+        adam = self.optimizers[0]
+        try:
+            state = storage.read_tensors(self.folder / "optimizer.pth")
+            old_rate = state["param_groups"][0]["lr"]
+            shapes = [state["state"][index]["exp_avg"].shape for index in state["param_groups"][0]["params"]]
+        except (DeformerError, LookupError):
+            shapes = []
+        if shapes != [parameter.shape for parameter in adam.param_groups[0]["params"]]:
+            say("Old optimizer doesn't match.")
+            return
+        _load_moments(adam, dict(enumerate(state["state"][i] for i in state["param_groups"][0]["params"])))
+        rate = self.job.settings.train.learning_rate
+        cuts = [n for n in range(30) if math.isclose(rate * 0.1**n, old_rate)]
+        progress.rate_cuts = min(cuts[0], MAX_CUTS) if cuts else 0
+        say(f"The saved learning rate is {old_rate:g}; continuing at {rate * 0.1**progress.rate_cuts:g}.")
+
+
+def diverged(what: str, step: int) -> DeformerError:
+    return DeformerError(
+        f"the {what} not finite at step {step}. The last good checkpoint and the best weights are intact; "
+        "lower train.learning_rate and run the job again"
+    )
+
+
+def _load_moments(optimizer: torch.optim.Optimizer, state: dict[int, Any]) -> None:
+    """The moments alone: rates and other options come from the job file."""
+    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
+
+
+def _keep_copy(path: Path) -> Path:
+    for number in itertools.count(1):
+        copy = path.with_suffix(f".original{number if number > 1 else ''}{path.suffix}")
+        if not copy.exists():
+            with atomic_write(copy) as file:
+                file.write(path.read_bytes())
+        if filecmp.cmp(path, copy, shallow=False):
+            break
+    return copy

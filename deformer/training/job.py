@@ -1,0 +1,92 @@
+"""A job: a folder, its checked job file, and the lock that keeps other processes out."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Self
+
+import filelock
+
+from deformer import datasets
+from deformer.errors import DeformerError
+from deformer.files import experiments_dir, remove_partial_files
+from deformer.settings import Kind, ModelSpec, find_job_file, read_job
+
+
+class Job:
+    """Use as a context manager, which holds the folder's lock. `own_datasets` are further names to accept."""
+
+    def __init__(self, folder: Path, kind: Kind, own_datasets: tuple[str, ...] = ()) -> None:
+        self.folder, self.kind, self.file = folder, kind, find_job_file(folder)
+        self.settings = read_job(self.file, kind, own_datasets)
+        self._lock = filelock.FileLock(folder / ".lock", timeout=0)
+
+    @classmethod
+    def from_command_line(
+        cls, kind: Kind, own_datasets: tuple[str, ...] = (), default_job: str | None = None
+    ) -> Self:
+        """Read `JOB [GPU]`. Without JOB, the job file text `default_job` runs under the kind's name."""
+        parser = argparse.ArgumentParser(
+            description="Train the job in $DEFORMER_EXPERIMENTS_DIR/JOB/JOB.yaml."
+        )
+        parser.add_argument("job", metavar="JOB", nargs="?" if default_job else None, help="the job's folder")
+        parser.add_argument("gpu", metavar="GPU", nargs="?", help="sets CUDA_VISIBLE_DEVICES")
+        arguments = parser.parse_args()
+        if arguments.gpu is not None:
+            os.environ["CUDA_VISIBLE_DEVICES"] = arguments.gpu
+        folder = experiments_dir() / (arguments.job or kind)
+        if arguments.job is None and default_job and not find_job_file(folder).exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            find_job_file(folder).write_text(default_job)
+        return cls(folder, kind, own_datasets)
+
+    def __enter__(self) -> Self:
+        try:
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise DeformerError(f"another process is already running the job in {self.folder}") from None
+        remove_partial_files(self.folder)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def load_data(self) -> datasets.Dataset:
+        train = self.settings.train
+        return datasets.load(
+            train.dataset, train_prop=train.train_prop, missing_ratio=train.missing_ratio, fold=train.fold
+        )
+
+    def model_spec(self, data: datasets.Dataset) -> ModelSpec:
+        """The model that this job asks for. Weights already in the folder must be of that model."""
+        from deformer.storage import read_model
+
+        saved, _ = read_model(self.folder) or (None, None)
+        spec = ModelSpec(
+            kind=self.kind,
+            shape=data.shape,
+            levels=data.levels,
+            columns=data.columns,
+            settings=self.settings.model,
+            imported=saved is not None and saved.imported,
+        )
+        if saved is None:
+            return spec
+        if saved.kind != spec.kind:
+            raise DeformerError(
+                f"{self.folder} holds a model of kind {saved.kind}, and this script trains {spec.kind}"
+            )
+        if (saved.shape, saved.levels) != (spec.shape, spec.levels):
+            raise DeformerError(f"train.dataset: the weights in {self.folder} are for data of another shape")
+        for key, value in spec.settings:
+            if key not in ("dropout", "cells_per_example") and value != (
+                before := getattr(saved.settings, key)
+            ):
+                raise self.changed(f"model.{key}", before, value)
+        return spec
+
+    def changed(self, key: str, before: object, now: object) -> DeformerError:
+        return DeformerError(
+            f"{self.file}: {key} was {before} when this job began and is now {now}; "
+            "change it back, or start a new job"
+        )

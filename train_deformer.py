@@ -1,0 +1,23 @@
+"""Train a DEformer on images: mnist, cifar10 or digits.
+
+nohup python3 train_deformer.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
+"""
+
+import deformer
+from deformer import datasets
+from deformer.errors import plain_errors
+from deformer.training.job import Job
+
+
+def main() -> None:
+    with Job.from_command_line("image") as job:
+        images = job.load_data()  # Any Dataset of (N, height, width) or (N, 3, height, width) will do.
+        model = deformer.build_model(job.model_spec(images), job.settings.train.seed)
+        results = deformer.train(job, deformer.DensityTask(model, images, job.settings.train))
+    baseline = datasets.independent_nll(images)
+    print(f"Test NLL {results['test']['nll']:.2f} nats per image; independent pixels give {baseline:.2f}.")
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        main()

@@ -44,14 +44,15 @@ class Checkpoints:
         else:
             progress = self._adopt_weights()
         spec_file, spec = self.folder / storage.SPEC, self.model.spec.model_dump(mode="json")
-        if not spec_file.exists() or not progress.step:
+        if not spec_file.exists() or progress.validated_step < 0:
             write_json(spec_file, spec)
         if progress.best_step == progress.step and not self._best_is_current():
             self._save_best()
-        if (self.folder / METRICS).exists() and (
-            self.folder / METRICS
-        ).stat().st_size > progress.metrics_bytes:
-            os.truncate(self.folder / METRICS, progress.metrics_bytes)
+        if progress.best_step >= 0 and not (self.folder / storage.WEIGHTS).exists():
+            raise self._best_is_gone()
+        metrics = self.folder / METRICS
+        if metrics.exists() and metrics.stat().st_size > progress.metrics_bytes:
+            os.truncate(metrics, progress.metrics_bytes)
         return progress
 
     def save(self, progress: Progress) -> None:
@@ -62,6 +63,7 @@ class Checkpoints:
             "format_version": FORMAT_VERSION,
             "settings": self.job.settings.train.model_dump(),
             "data_digest": self.data_digest,
+            "imported": self.model.spec.imported,
             "progress": dataclasses.asdict(progress),
             "weights": weights,
             "optimizers": [optimizer.state_dict()["state"] for optimizer in self.optimizers],
@@ -73,7 +75,7 @@ class Checkpoints:
     def load_best(self) -> None:
         saved = storage.read_model(self.folder)
         if saved is None:
-            raise DeformerError(f"{self.folder / storage.WEIGHTS} is gone: put it back, or start a new job")
+            raise self._best_is_gone()
         storage.load_weights(self.model, saved[1], self.folder)
 
     def record(self, progress: Progress, **metrics: float | None) -> None:
@@ -85,6 +87,12 @@ class Checkpoints:
         with (self.folder / METRICS).open("a") as file:
             file.write(json.dumps(line) + "\n")
             progress.metrics_bytes = file.tell()
+
+    def _best_is_gone(self) -> DeformerError:
+        return DeformerError(
+            f"{self.folder / storage.WEIGHTS} is gone or replaced: put it back, "
+            f"or delete {CHECKPOINT} to start again from what the folder holds"
+        )
 
     def _save_best(self) -> None:
         weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
@@ -108,6 +116,9 @@ class Checkpoints:
                 raise self.job.changed(f"train.{key}", *changes[key])
         if state["data_digest"] != self.data_digest:
             raise DeformerError(f"train.dataset: the data has changed since the job in {self.folder} began")
+        # The best weights decide how inputs are scaled, and the checkpoint's must expect the same.
+        if state.get("imported", False) != self.model.spec.imported:
+            raise self._best_is_gone()
         storage.load_weights(self.model, state["weights"], self.folder)
         for optimizer, optimizer_state in zip(self.optimizers, state["optimizers"], strict=True):
             _load_moments(optimizer, optimizer_state)
@@ -140,7 +151,7 @@ class Checkpoints:
             state = storage.read_tensors(self.folder / "optimizer.pth")
             old_rate = state["param_groups"][0]["lr"]
             shapes = [state["state"][index]["exp_avg"].shape for index in state["param_groups"][0]["params"]]
-        except (DeformerError, LookupError):
+        except (DeformerError, LookupError, TypeError, AttributeError):
             shapes = []
         if shapes != [parameter.shape for parameter in adam.param_groups[0]["params"]]:
             say("Old optimizer doesn't match.")

@@ -42,9 +42,11 @@ class Schedule:
 
     def _budgets(self, progress: Progress) -> dict[str, float]:
         """The share of each budget that is spent. Time is set aside for the closing validation."""
+        # A larger batch size can shorten an epoch that is under way.
+        epoch_step = min(progress.epoch_step, self.epoch_steps - 1)
         spent = {
             "max_steps": progress.step,
-            "max_epochs": progress.epoch + progress.epoch_step / self.epoch_steps,
+            "max_epochs": progress.epoch + epoch_step / self.epoch_steps,
             "max_minutes": (progress.seconds + progress.last_valid_seconds) / 60,
         }
         limits = {key: getattr(self.settings, key) for key in spent}
@@ -74,8 +76,9 @@ class Schedule:
     def stop_reason(self, progress: Progress) -> str | None:
         for key, share in self._budgets(progress).items():
             if share >= 1:
-                return f"reached train.{key} ({getattr(self.settings, key):g})"
+                return f"reached train.{key} ({getattr(self.settings, key):.12g})"
         patience = self.settings.patience or STALE_EPOCHS_WITHOUT_PATIENCE
-        if not self.settings.has_budget and progress.stale_epochs >= patience:
+        at_lowest_rate = progress.rate_cuts >= MAX_CUTS or not self.settings.patience
+        if not self.settings.has_budget and at_lowest_rate and progress.stale_epochs >= patience:
             return f"a plateau, with no better validation loss in {patience} epochs at the lowest rate"
         return None

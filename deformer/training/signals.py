@@ -21,10 +21,9 @@ class Signals:
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        numbers = [signal.SIGTERM, signal.SIGINT]
-        # nohup ignores SIGHUP, and it must stay ignored.
-        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-            numbers.append(signal.SIGHUP)
+        known = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGHUP") if hasattr(signal, name)]
+        # What is ignored must stay so: SIGHUP under nohup, and SIGINT in a shell script's background jobs.
+        numbers = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self._receive) for number in numbers}
         return self

@@ -142,7 +142,7 @@ class Loop:
     def _backward(self, rows: Tensor) -> tuple[Tensor, Tensor | int]:
         with autocast(self.settings.precision, self.task.device):
             total, count = self.task.loss(rows)
-        (total / count).backward()
+        (total / count).backward()  # With a count of 0 the sum is empty, and no gradient reaches a weight.
         return total.detach(), count
 
     def _read_losses(self) -> None:
@@ -155,7 +155,9 @@ class Loop:
         count = float(sum(count for _, count in self.unread))
         progress.loss_sum, progress.loss_count = sum(totals, progress.loss_sum), progress.loss_count + count
         self.unread.clear()
-        self.checkpoints.record(progress, train_loss=sum(totals) / count, rate=self.schedule.rate(progress))
+        if count:
+            rate = self.schedule.rate(progress)
+            self.checkpoints.record(progress, train_loss=sum(totals) / count, rate=rate)
 
     def _validate(self) -> None:
         self._read_losses()

@@ -8,7 +8,7 @@ import io
 import sys
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -25,6 +25,8 @@ SERIES: tuple[str, ...] = ("physionet",)
 SPLITS = ("train", "valid", "test")
 POWER_ROWS = 2_049_280
 POWER_COLUMNS = ("active_power", "voltage", "sub_meter_1", "sub_meter_2", "sub_meter_3", "time")
+# Active power comes in steps of 0.002 kW (its deviation is 1.057), and gets only 0.001 of noise.
+POWER_GRID = (0.002 / 1.057, 0, 0, 0, 0, 0)
 GAS_ROWS = {"train": 852_174, "val": 94_685, "test": 105_206}
 
 
@@ -42,10 +44,20 @@ class Dataset:
     # Series only: True marks an observed cell to predict. `valid` and `test` still hold its value.
     valid_hidden: np.ndarray | None = None
     test_hidden: np.ndarray | None = None
+    # Tables only: the spacing of a grid that each column's noise does not fill, or 0.
+    grid: tuple[float, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.train.shape[1:]
+
+    def off_grid(self) -> "Dataset":
+        """With the training values spread over their grid. A head with fine bins would otherwise learn the
+        grid's gaps, and gain up to 0.69 nats on POWER that say nothing about the model."""
+        if not self.grid:
+            return self
+        noise = np.random.RandomState(0).uniform(-0.5, 0.5, self.train.shape) * self.grid
+        return replace(self, train=(self.train + noise).astype(np.float32), grid=())
 
     def digest(self) -> str:
         """Tells a resumed job whether it still has the data that it began with."""
@@ -186,7 +198,7 @@ def _power() -> Dataset:
     source = present(*readers) or zipped
     rows = fetch(source, readers[source], URLS["power"] if source == zipped else None)
     train, valid, test = np.split(rows, _power_cuts(len(rows)))
-    data = Dataset("power", train, valid, test, columns=POWER_COLUMNS, protocol={"source": source})
+    data = Dataset("power", train, valid, test, columns=POWER_COLUMNS, protocol={"source": source}, grid=POWER_GRID)
     data.protocol["reconstruction"] = readers[source] is _power_from_text
     return data
 

@@ -16,7 +16,7 @@ class TokenMLP(nn.Sequential):
         super().__init__()
         for index, (fan_in, fan_out) in enumerate(itertools.pairwise([inputs, *sizes])):
             if index:
-                self.add_module(f"relu{index}", nn.ReLU(inplace=True))
+                self.add_module(f"relu{index}", nn.ReLU())
             self.add_module(f"layer{index}", nn.Linear(fan_in, fan_out))
 
     def forward(self, *parts: Tensor) -> Tensor:

@@ -84,6 +84,10 @@ class Layer(nn.TransformerEncoderLayer):
                 x = self.norm1(x + self._attend(x, source, mask, read, cache))
         return x + self._ff_block(self.norm2(x)) if self.norm_first else self.norm2(x + self._ff_block(x))
 
+    def _ff_block(self, x: Tensor) -> Tensor:
+        # On three axes a linear layer returns a view, and an in-place ReLU on that costs autograd a copy.
+        return super()._ff_block(x.flatten(0, -2)).view(x.shape)
+
     @staticmethod
     def _previous(x: Tensor, cache: LayerCache | None) -> Tensor:
         first = torch.zeros_like(x[:, :1]) if cache is None or cache.last_input is None else cache.last_input

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from deformer.allocator import keep_freed_memory
 from deformer.deformer import DensityModel, Model, SeriesModel
 from deformer.encoder import Cache
 from deformer.errors import DeformerError
@@ -59,6 +60,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.model, self.spec, self.precision = model, model.spec, precision
         self.batch_size = batch_size
+        keep_freed_memory()
 
     def log_prob(self, x: Any, order: Any = None) -> Tensor:
         """Each example's log-likelihood in nats. Unknown cells are marginalised out.

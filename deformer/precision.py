@@ -25,3 +25,9 @@ def autocast(precision: Precision, device: torch.device) -> AbstractContextManag
 def float32(like: torch.Tensor) -> AbstractContextManager[object]:
     """For continuous values and heads: eight bits of mantissa cannot resolve a sharp density."""
     return torch.autocast(like.device.type, enabled=False)
+
+
+def working_dtype(like: torch.Tensor) -> torch.dtype:
+    """What matrix products run in at the moment. Inputs that are built in it need no conversion."""
+    device = like.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32

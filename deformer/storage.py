@@ -1,6 +1,5 @@
 """Saved models: a folder with `model.json` and `best_params.pth`, or a job folder that the original wrote."""
 
-import io
 import json
 import math
 import pickle
@@ -16,6 +15,7 @@ from deformer.errors import DeformerError
 from deformer.files import atomic_write
 from deformer.inference import Predictor, seeded
 from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
+from deformer.tuned import TunedImage, TunedSeries, TunedTabular
 
 WEIGHTS, SPEC = "best_params.pth", "model.json"
 ORIGINAL_CSDI_WEIGHTS = "csdi_best_params.pth"
@@ -26,6 +26,9 @@ MODELS: dict[tuple[str, Kind], type[Model]] = {
     ("paper", "tabular"): DEformerTabular,
     ("paper", "ardm"): DEformerTabularARDM,
     ("paper", "csdi"): DEformerCSDI,
+    ("tuned", "image"): TunedImage,
+    ("tuned", "tabular"): TunedTabular,
+    ("tuned", "csdi"): TunedSeries,
 }
 
 
@@ -134,8 +137,9 @@ def read_tensors(path: Path) -> dict[str, Any]:
 
 
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
-    # Through memory, because torch.save turns a full disk into an error that does not say so.
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
     with atomic_write(path) as file:
-        file.write(buffer.getbuffer())
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:
+            # On a full disk, torch's clean-up fails too and hides the cause.
+            raise error.__context__ or error from None

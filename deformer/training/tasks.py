@@ -62,7 +62,8 @@ class DensityTask(Task):
     model: DensityModel
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
-        super().__init__(model, data, settings)
+        # The paper's mixtures cannot resolve a grid, thanks to the floor under their deviations.
+        super().__init__(model, data.off_grid() if model.spec.settings.recipe == "tuned" else data, settings)
         self.test_passes = settings.ensemble_orders
         with seeded(EVAL_SEED, torch.device("cpu")):
             self.valid_orders = random_orders(len(self.valid_rows), model.n_cells)

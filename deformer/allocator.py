@@ -1,0 +1,17 @@
+"""Keep freed memory for the next batch."""
+
+import ctypes
+import functools
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """By default glibc returns activations to the system after each step, and then takes a page fault for
+    every 4 kB of the next. On a CPU, that can be a third of the step. Blocks above 32 MB are still returned."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)

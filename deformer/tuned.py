@@ -1,0 +1,165 @@
+"""The tuned recipe: the same kind of model, made to learn in minutes.
+
+A cell has one token, which starts from its identity and a summary of the revealed cells (context.py).
+Layers are pre-norm, and any number of them, from none to all, also attend to the earlier cells.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from deformer.context import NEVER, BitsContext, ImageContext, NumbersContext, embedding
+from deformer.deformer import DensityModel, SeriesModel, series_cells
+from deformer.distributions import Quantiles
+from deformer.encoder import Cache, Encoder
+from deformer.heads import ColumnBitHead, DiscreteHead, HistogramHead, IntensityHead
+from deformer.precision import float32
+from deformer.series_context import SeriesContext
+from deformer.settings import ModelSpec
+
+LOOKAHEAD_WEIGHT = 3.0
+
+
+class TunedDensity(DensityModel):
+    def __init__(self, spec: ModelSpec, context: ImageContext | BitsContext | NumbersContext, head: nn.Module) -> None:
+        super().__init__(spec)
+        self.context, self.transformer, self.head = context, Encoder(spec.settings), head
+        if self.transformer.attending:
+            self.revealed = embedding(self.n_cells, 2 * spec.settings.width, 0.3)
+
+    def prepare(self, train: Tensor) -> None:
+        self.context.prepare(train.flatten(1))
+
+    def matrices(self) -> list[nn.Parameter]:
+        nearby = [] if isinstance(self.context, NumbersContext) else [self.context.nearby.weight]
+        return super().matrices() + nearby  # type: ignore[operator]
+
+    def forward(
+        self, values: Tensor, order: Tensor, known: Tensor | None = None, cache: Cache | None = None
+    ) -> Distribution:
+        done, positions = cache.cells if cache else 0, _positions(order)
+        x = values.new_zeros(len(order), self.n_cells).scatter_(1, order, values)
+        rank = order.new_full(x.shape, NEVER).scatter_(1, order, positions)
+        seen, mask = positions[:, done:], None
+        if known is not None:
+            seen = seen.minimum(known[:, None])
+            mask = positions[:, None] <= seen[..., None] if self.transformer.attending else None
+        tokens = self.context(x, rank, order[:, done:], seen)
+        encoded = self.transformer(tokens, mask, cache=cache, reveal=self._reveal(values, order, done))
+        return self.head(encoded, order[:, done:])
+
+    def loss(self, x: Tensor, order: Tensor) -> Tensor:
+        positions = _positions(order)
+        rank = torch.empty_like(order).scatter_(1, order, positions)
+        cells, weights = self._choose_cells(x, rank)
+        seen = rank.gather(1, cells)
+        if self.transformer.attending:
+            reveal = self._reveal(x.gather(1, order), order, 0)
+            encoded = self.transformer(self.context(x, rank, order, positions), read=seen, reveal=reveal)
+        else:  # Tokens do not meet, so only the chosen ones need to exist.
+            encoded = self.transformer(self.context(x, rank, cells, seen))
+        return (self._cell_losses(encoded, x, rank, cells) * weights).sum(1)
+
+    def _cell_losses(self, encoded: Tensor, x: Tensor, rank: Tensor, cells: Tensor) -> Tensor:
+        return -self.head(encoded, cells).log_prob(x.gather(1, cells))
+
+    def _choose_cells(self, x: Tensor, rank: Tensor) -> tuple[Tensor, Tensor]:
+        """Most cells are easy and teach nothing. Draw the hard ones more often, and weight them less,
+        so that the weighted sum of their losses is unbiased for the mean over all cells."""
+        count = self.spec.settings.cells_per_example
+        if count >= self.n_cells:
+            return _positions(rank), torch.full_like(x, 1 / self.n_cells)
+        with float32(x):
+            difficulty = self.context.difficulty(x, rank)
+        cumulative = difficulty.cumsum(1)
+        stride = cumulative[:, -1:] / count
+        marks = (torch.arange(count, device=x.device) + torch.rand_like(stride)) * stride
+        cells = torch.searchsorted(cumulative, marks).clamp(max=self.n_cells - 1)
+        return cells, stride / difficulty.gather(1, cells) / self.n_cells
+
+    def _reveal(self, values: Tensor, order: Tensor, done: int) -> Tensor | None:
+        """For attention: the embedded value of the cell before each one from `done` on."""
+        if not self.transformer.attending:
+            return None
+        earlier = slice(max(done - 1, 0), -1)
+        identity, slope = self.revealed(order[:, earlier]).chunk(2, dim=-1)
+        scaled = values[:, earlier, None] / (self.spec.levels - 1 if self.spec.levels else 1)
+        return F.pad(identity + slope * scaled.asinh(), (0, 0, int(not done), 0))
+
+
+def _positions(order: Tensor) -> Tensor:
+    return torch.arange(order.shape[1], device=order.device).expand_as(order)
+
+
+class TunedImage(TunedDensity):
+    context: ImageContext
+
+    def __init__(self, spec: ModelSpec) -> None:
+        assert spec.levels is not None
+        width = spec.settings.width
+        head = DiscreteHead(width, 2) if spec.levels == 2 else IntensityHead(width, spec.levels)
+        super().__init__(spec, ImageContext(spec), head)
+        self.lookahead = nn.Linear(width, len(self.context.offsets))
+        for layer in (head, self.lookahead):
+            nn.init.zeros_(layer.weight)
+
+    def _cell_losses(self, encoded: Tensor, x: Tensor, rank: Tensor, cells: Tensor) -> Tensor:
+        """In training, a token also guesses its hidden neighbours: many lessons for the price of one."""
+        values, ranks = self.context.around(x, rank, cells)
+        logits = self.lookahead(encoded)
+        closeness = torch.softmax(-self.context.offsets.square().sum(1) / 8, dim=0)
+        hidden = (ranks >= rank.gather(1, cells).short()[..., None]) & (ranks != NEVER)
+        # This has the gradient of their cross-entropy, and adds nothing to the value, which stays an NLL.
+        slope = (logits.detach().sigmoid() - values) * hidden * (LOOKAHEAD_WEIGHT * closeness).to(logits.dtype)
+        extra = (slope * logits).sum(-1)
+        return super()._cell_losses(encoded, x, rank, cells) + (extra - extra.detach())
+
+
+class TunedTabular(TunedDensity):
+    def __init__(self, spec: ModelSpec) -> None:
+        (columns,), settings = spec.shape, spec.settings
+        if spec.levels:
+            super().__init__(spec, BitsContext(spec), ColumnBitHead(settings.width, columns))
+        else:
+            super().__init__(spec, NumbersContext(spec), HistogramHead(settings.width, columns, settings.bins))
+
+    def prepare(self, train: Tensor) -> None:
+        super().prepare(train)
+        if isinstance(self.head, HistogramHead):
+            self.head.edges.copy_(self.context.get_buffer("edges"))
+        elif isinstance(self.head, ColumnBitHead):
+            self.head.bias.data.copy_(self.context.get_buffer("mean").logit(1e-4)[:, None])
+
+
+class TunedSeries(SeriesModel):
+    """Predicts 19 quantiles, as offsets from linear interpolation. Asked cells never see each other."""
+
+    QUANTILES = 19
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.context, self.transformer = SeriesContext(spec), Encoder(spec.settings)
+        self.head = nn.Linear(spec.settings.width, self.QUANTILES + 2 * spec.settings.neighbours)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def prepare(self, train: Tensor) -> None:
+        self.context.prepare(train)
+
+    def matrices(self) -> list[nn.Parameter]:
+        inputs = [layer.weight for layer in self.context.children() if isinstance(layer, nn.Linear)]
+        return super().matrices() + inputs  # type: ignore[operator]
+
+    def forward(self, x: Tensor, asked: Tensor) -> Distribution:
+        # Visible cells need tokens only if some layer attends to them.
+        cells = series_cells(x if self.transformer.attending else torch.full_like(x, torch.nan), asked)
+        example, query, hour, variable = cells
+        tokens, base, departures = self.context(x.masked_fill(asked, torch.nan), example, hour, variable)
+        encoded = self.transformer.encode_sets(tokens, example, query, queries_visible=False)
+        with float32(x):
+            offsets, pulls = (0.3 * self.head(encoded.float())).tensor_split([self.QUANTILES], dim=1)
+        centre = base[query] + (pulls * departures[query].clamp(-5, 5)).sum(1) / 2
+        quantiles = centre[:, None] + offsets + torch.linspace(-0.45, 0.45, self.QUANTILES, device=x.device)
+        units = variable[query, None]
+        return Quantiles(quantiles.sort().values * self.context.spread[units] + self.context.centre[units])

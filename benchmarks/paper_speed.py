@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 WARM_UP, SAMPLES = 2, 50
 # Script, job file and timed steps. Patients differ in size, so they need more steps for a fair mean.
 JOBS = {
-    "image": ("train_deformer.py", "mnist", 6),
+    "image": ("train_deformer.py", "mnist", 12),
     "tabular": ("train_deformer_tabular.py", "power", 8),
     "ardm": ("train_deformer_tabular_ardm.py", "power", 12),
     "csdi": ("train_deformer_csdi.py", "physionet", 60),

@@ -16,9 +16,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from deformer.cache import Cache
 from deformer.embeddings import TokenMLP, pixel_coordinates
-from deformer.encoder import Cache, Encoder, take
+from deformer.encoder import Encoder, take
 from deformer.heads import MIN_DEVIATION, DiscreteHead, LinearHead, MixtureHead, PointHead
+from deformer.precision import float32
 from deformer.settings import ModelSpec
 
 
@@ -36,7 +38,7 @@ class Model(nn.Module):
     def prepare(self, train: Tensor) -> None:
         """Take whatever fixed statistics the model needs from the training examples."""
 
-    def matrices(self) -> list[nn.Parameter]:
+    def matrices(self) -> list[Tensor]:
         """The hidden layers' weights, which Muon may train. Embeddings and heads need Adam."""
         return [parameter for parameter in self.transformer.parameters() if parameter.ndim == 2]
 
@@ -197,7 +199,8 @@ class DEformerCSDI(SeriesModel):
         example, query, hour, variable = series_cells(x, asked)
         identity = torch.cat([hour[:, None] / self.hour_scale, self.idx_embedding(variable)], dim=1)
         tokens = x.new_empty(len(query), self.spec.settings.d_model)
-        tokens[query] = self.mlps["unobs"](identity[query])
-        tokens[~query] = self.mlps["obs"](x[example, hour, variable][~query, None], identity[~query])
+        with float32(x):  # Their number changes with every batch, which only float32 kernels take for free.
+            tokens[query] = self.mlps["unobs"](identity[query])
+            tokens[~query] = self.mlps["obs"](x[example, hour, variable][~query, None], identity[~query])
         encoded = self.transformer.encode_sets(tokens, example, query, queries_visible=True)
         return self.final_layer(encoded, variable[query])

@@ -1,11 +1,10 @@
-"""The masked nn.TransformerEncoder, and its key/value cache."""
-
-from dataclasses import dataclass, field
+"""The masked nn.TransformerEncoder, which every model shares."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from deformer.cache import Cache, LayerCache
 from deformer.settings import ModelSettings
 
 Rows = slice | Tensor  # The same tokens of every example, or (batch, n) indices.
@@ -18,33 +17,10 @@ def take(x: Tensor, rows: Rows) -> Tensor:
     return x[torch.arange(len(x), device=x.device)[:, None], rows]
 
 
-@dataclass
-class LayerCache:
-    """One layer's keys and values, allocated once and written by position."""
-
-    capacity: int
-    length: int = 0
-    keys_values: Tensor | None = None  # (2, batch, heads, capacity, head width)
-    last_input: Tensor | None = None
-
-    def extend(self, new: Tensor) -> Tensor:
-        if self.keys_values is None:
-            self.keys_values = new.new_empty(*new.shape[:3], self.capacity, new.shape[4])
-        start, self.length = self.length, self.length + new.shape[3]
-        self.keys_values[:, :, :, start : self.length] = new
-        return self.keys_values[:, :, :, : self.length]
-
-
-@dataclass
-class Cache:
-    """What a model remembers of the `cells` that it has predicted, so that the next costs one step."""
-
-    capacity: int  # In tokens.
-    cells: int = 0
-    layers: dict[int, LayerCache] = field(default_factory=dict)
-
-    def layer(self, index: int) -> LayerCache:
-        return self.layers.setdefault(index, LayerCache(self.capacity))
+def round_up(size: int) -> int:
+    """To one of few sizes. The CPU backend compiles and keeps a bfloat16 kernel for every shape it meets."""
+    step = max(32, 2 ** (size.bit_length() - 5))
+    return -(-size // step) * step
 
 
 class Layer(nn.TransformerEncoderLayer):
@@ -104,19 +80,22 @@ class Layer(nn.TransformerEncoderLayer):
         biases = attention.in_proj_bias.split([width, 2 * width])
         queries = F.linear(x, weights[0], biases[0]).unflatten(-1, (heads, -1)).transpose(1, 2)
         memory = F.linear(source, weights[1], biases[1]).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
-        keys, values = memory if cache is None else cache.extend(memory)
-
-        # The fused causal kernel aligns top-left, so it serves only when every token is a query.
-        causal = mask is None and x.shape[1] == keys.shape[2] and isinstance(read, slice)
-        if mask is not None:
-            mask = take(mask, read)[:, None]
-        elif not causal:
-            positions = torch.arange(keys.shape[2], device=x.device)
-            own = positions[None, -source.shape[1] :]
-            mask = positions <= (own[:, read] if isinstance(read, slice) else own[0, read])[:, None, :, None]
-        mixed = F.scaled_dot_product_attention(
-            queries, keys, values, mask, attention.dropout if self.training else 0.0, is_causal=causal
-        )
+        earlier = cache.length if cache else 0
+        if cache:
+            cache.extend(memory)
+        positions = torch.arange(earlier, earlier + source.shape[1], device=x.device)
+        if cache and earlier:
+            mixed = cache.attend(queries, positions[read])
+        else:
+            # The fused causal kernel aligns top-left, so it serves only when every token is a query.
+            causal = mask is None and isinstance(read, slice) and x.shape[1] == source.shape[1]
+            if mask is not None:
+                mask = take(mask, read)[:, None]
+            elif not causal:
+                mask = (positions <= positions[read].unsqueeze(-1)).view(-1, 1, x.shape[1], len(positions))
+            dropout = attention.dropout if self.training else 0.0
+            keys, values = memory
+            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout, is_causal=causal)
         return self.dropout1(attention.out_proj(mixed.transpose(1, 2).flatten(2)))
 
 
@@ -163,12 +142,13 @@ class Encoder(nn.TransformerEncoder):
         `tokens` is (n, width), grouped by ascending `example`, with each example's asked tokens first.
         Padding is never seen, and neither is an asked token unless `queries_visible`.
         """
-        if not self.attending or not asked.any():
-            return self(tokens[asked][None])[0] if not self.attending else tokens[asked]
-        slots = torch.arange(int(example.bincount().max()), device=tokens.device)
-        real = slots < example.bincount()[:, None]
+        if not asked.any():
+            return tokens[asked]
+        sizes = example.bincount()
+        slots = torch.arange(round_up(int(sizes.max())), device=tokens.device)
+        real = slots < sizes[:, None]
         packed = tokens.new_zeros(*real.shape, tokens.shape[1]).index_put((real,), tokens)
         queries = torch.zeros_like(real).index_put((real,), asked)
         seen = real if queries_visible else real & ~queries
-        read = slice(int(queries.sum(1).max()))
+        read = slice(round_up(int(queries.sum(1).max())))
         return self(packed, seen[:, None] | (slots[:, None] == slots), read)[queries[:, read]]

@@ -7,6 +7,7 @@ from torch.distributions import Distribution
 
 from deformer.distributions import Bits, GaussianMixture, Histogram, Levels, Quantiles, RoundedLogistics
 from deformer.embeddings import hat_basis
+from deformer.encoder import round_up
 from deformer.precision import float32
 
 MIN_DEVIATION = 1e-3  # In standardised units. Without it, a component collapses on a repeated value.
@@ -100,12 +101,14 @@ class HistogramHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(columns, bins))
 
     def forward(self, tokens: Tensor, cells: Tensor) -> Distribution:
-        weights = torch.baddbmm(
-            self.fine, self.basis.expand(len(self.fine), -1, -1), self.coarse, beta=0.1, alpha=0.3
-        )
-        by_column = cells.flatten().argsort(stable=True)
-        counts = cells.flatten().bincount(minlength=len(self.edges)).tolist()
-        groups = tokens.flatten(0, -2).index_select(0, by_column).split(counts)
-        logits = torch.cat([F.linear(*group) for group in zip(groups, weights, self.bias, strict=True)])
-        logits = logits.index_select(0, by_column.argsort()).float()
+        # Tokens are dealt to their columns, so that one batched product serves all of them.
+        columns, group, sizes = cells.flatten().unique(return_inverse=True, return_counts=True)
+        by_column, room = group.argsort(stable=True), round_up(int(sizes.max()))
+        place = torch.empty_like(group).scatter_(0, by_column, torch.arange(len(group), device=cells.device))
+        slot = group * room + place - (sizes.cumsum(0) - sizes)[group]
+        dealt = tokens.new_zeros(len(columns) * room, tokens.shape[-1]).index_copy_(0, slot, tokens.flatten(0, -2))
+        coarse, fine, bias = (p.index_select(0, columns) for p in (self.coarse, self.fine, self.bias))
+        weights = torch.baddbmm(fine, self.basis.expand(len(columns), -1, -1), coarse, beta=0.1, alpha=0.3)
+        logits = torch.baddbmm(bias[:, None], dealt.unflatten(0, (-1, room)), weights.mT)
+        logits = logits.flatten(0, 1).index_select(0, slot).float()
         return Histogram(logits.unflatten(0, cells.shape), self.edges, cells)

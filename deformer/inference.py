@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from deformer.allocator import keep_freed_memory
+from deformer.cache import Cache
 from deformer.deformer import DensityModel, Model, SeriesModel
-from deformer.encoder import Cache
 from deformer.errors import DeformerError
 from deformer.precision import autocast
 from deformer.settings import Precision
@@ -60,6 +60,8 @@ class Predictor(nn.Module):
         super().__init__()
         self.model, self.spec, self.precision = model, model.spec, precision
         self.batch_size = batch_size
+        # Draws run as training did. Imported weights were trained in float32, on large raw inputs.
+        self.draw_precision: Precision = "float32" if self.spec.imported else "auto"
         keep_freed_memory()
 
     def log_prob(self, x: Any, order: Any = None) -> Tensor:
@@ -139,7 +141,7 @@ class Predictor(nn.Module):
         cache_bytes = 8 * tokens * self.spec.settings.d_model * model.transformer.attending
         size = min(CACHE_BYTES // max(cache_bytes, 1), self._batch_values() // (8 * model.n_cells), 4096)
         filled = torch.empty_like(flat)
-        with self._evaluating(), seeded(seed, model.device):
+        with self._evaluating(self.draw_precision), seeded(seed, model.device):
             orders = random_orders(*flat.shape) if order is None else self._orders(order, len(flat))
             for rows in self._batches(len(flat), max(size, 1)):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
@@ -153,11 +155,11 @@ class Predictor(nn.Module):
         return filled
 
     @contextmanager
-    def _evaluating(self) -> Iterator[None]:
+    def _evaluating(self, precision: Precision | None = None) -> Iterator[None]:
         was_training = self.model.training
         self.model.eval()
         try:
-            with torch.no_grad(), autocast(self.precision, self.model.device):
+            with torch.no_grad(), autocast(precision or self.precision, self.model.device):
                 yield
         finally:
             self.model.train(was_training)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,16 +19,18 @@ Kind = Literal["image", "tabular", "ardm", "csdi"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
 
-def _not_boolean(value: object) -> object:
+def _number(value: object) -> object:
     # YAML reads `yes` and `off` as booleans, which pydantic would take for 1 and 0.
     if isinstance(value, bool):
         raise ValueError("should be a number")
+    with suppress(ValueError):
+        return float(value) if isinstance(value, str) else value
     return value
 
 
-Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_number), Field(ge=0)]
 Size = Annotated[Count, Field(gt=0)]
-Amount = Annotated[float, BeforeValidator(_not_boolean), Field(ge=0)]
+Amount = Annotated[float, BeforeValidator(_number), Field(ge=0)]
 Positive = Annotated[Amount, Field(gt=0)]
 Share = Annotated[Positive, Field(lt=1)]
 
@@ -136,6 +139,11 @@ class _UniqueKeyLoader(yaml.SafeLoader):
                 raise DeformerError(f"the key {key.value!r} is repeated on line {key.start_mark.line + 1}")
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 reads 1:30 as 90 and 010 as 8. Numbers stay text until the schema converts or refuses them.
+for _tag in ("int", "float"):
+    _UniqueKeyLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
 
 
 def find_job_file(folder: Path) -> Path:

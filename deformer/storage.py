@@ -70,7 +70,7 @@ def read_model(folder: Path) -> tuple[ModelSpec, Weights] | None:
         raise DeformerError(f"{path} is not a plain state_dict")
     # Only the original stores its mask, so the mask outranks a description of some other weights.
     mask = weights.pop("mask", None)
-    if mask is None and (folder / SPEC).exists():
+    if mask is None and path.name == WEIGHTS and (folder / SPEC).exists():
         return _read_spec(folder / SPEC), weights
     return _describe_original(path, weights, mask), weights
 

@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from deformer.cache import Cache
 from deformer.context import NEVER, BitsContext, ImageContext, NumbersContext, embedding
 from deformer.deformer import DensityModel, SeriesModel, series_cells
 from deformer.distributions import Quantiles
-from deformer.encoder import Cache, Encoder
+from deformer.encoder import Encoder, round_up
 from deformer.heads import ColumnBitHead, DiscreteHead, HistogramHead, IntensityHead
 from deformer.precision import float32
 from deformer.series_context import SeriesContext
@@ -31,9 +32,9 @@ class TunedDensity(DensityModel):
     def prepare(self, train: Tensor) -> None:
         self.context.prepare(train.flatten(1))
 
-    def matrices(self) -> list[nn.Parameter]:
+    def matrices(self) -> list[Tensor]:
         nearby = [] if isinstance(self.context, NumbersContext) else [self.context.nearby.weight]
-        return super().matrices() + nearby  # type: ignore[operator]
+        return super().matrices() + nearby
 
     def forward(
         self, values: Tensor, order: Tensor, known: Tensor | None = None, cache: Cache | None = None
@@ -147,19 +148,23 @@ class TunedSeries(SeriesModel):
     def prepare(self, train: Tensor) -> None:
         self.context.prepare(train)
 
-    def matrices(self) -> list[nn.Parameter]:
+    def matrices(self) -> list[Tensor]:
         inputs = [layer.weight for layer in self.context.children() if isinstance(layer, nn.Linear)]
-        return super().matrices() + inputs  # type: ignore[operator]
+        return super().matrices() + inputs
 
     def forward(self, x: Tensor, asked: Tensor) -> Distribution:
-        # Visible cells need tokens only if some layer attends to them.
-        cells = series_cells(x if self.transformer.attending else torch.full_like(x, torch.nan), asked)
-        example, query, hour, variable = cells
-        tokens, base, departures = self.context(x.masked_fill(asked, torch.nan), example, hour, variable)
-        encoded = self.transformer.encode_sets(tokens, example, query, queries_visible=False)
+        attending = self.transformer.attending  # Visible cells need tokens only if a layer attends to them.
+        example, query, hour, variable = series_cells(x if attending else torch.full_like(x, torch.nan), asked)
+        n = len(query)
+        padded = (F.pad(index, (0, round_up(n) - n)) for index in (example, hour, variable))
+        tokens, base, departures = self.context(x.masked_fill(asked, torch.nan), *padded)
+        if attending:
+            encoded = self.transformer.encode_sets(tokens[:n], example, query, queries_visible=False)
+        else:
+            encoded = self.transformer(tokens[None])[0, :n]
         with float32(x):
             offsets, pulls = (0.3 * self.head(encoded.float())).tensor_split([self.QUANTILES], dim=1)
-        centre = base[query] + (pulls * departures[query].clamp(-5, 5)).sum(1) / 2
+        centre = base[:n][query] + (pulls * departures[:n][query].clamp(-5, 5)).sum(1) / 2
         quantiles = centre[:, None] + offsets + torch.linspace(-0.45, 0.45, self.QUANTILES, device=x.device)
         units = variable[query, None]
         return Quantiles(quantiles.sort().values * self.context.spread[units] + self.context.centre[units])

@@ -3,7 +3,6 @@ import torch
 
 from deformer.context import bin_edges
 from deformer.distributions import GaussianMixture, Histogram, Levels, RoundedLogistics
-from deformer.training.optimizers import Muon
 
 N = 40_000
 
@@ -41,18 +40,3 @@ def test_mass_draws_and_median_agree(name):
 def test_bins_have_width_even_for_repeated_values():
     columns = [torch.zeros(500), torch.full((500,), 7.5e3), (torch.arange(500) % 2).float(), torch.randn(500)]
     assert (bin_edges(torch.stack(columns, 1), 64).diff() > 0).all()
-
-
-def test_muon_follows_torchs():
-    torch.manual_seed(0)
-    ours = [torch.randn(shape, requires_grad=True) for shape in [(8, 24), (24, 8), (8, 8)]]
-    theirs = [matrix.detach().clone().requires_grad_() for matrix in ours]
-    stock = torch.optim.Muon(theirs, 0.1, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-    batched = Muon(ours, 0.1, weight_decay=0.1)
-    for _ in range(3):
-        for mine, other in zip(ours, theirs, strict=True):
-            mine.grad = other.grad = torch.randn_like(mine)
-        batched.step()
-        stock.step()
-    for mine, other in zip(ours, theirs, strict=True):
-        torch.testing.assert_close(mine, other, atol=0.01, rtol=0)

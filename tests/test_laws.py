@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from deformer import Predictor, build_model
-from deformer.encoder import Cache, Encoder
+from deformer.cache import Cache
+from deformer.encoder import Encoder
 from deformer.errors import DeformerError
 from deformer.inference import published_orders, random_orders
 from deformer.settings import ModelSettings, ModelSpec

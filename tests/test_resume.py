@@ -200,7 +200,7 @@ def test_a_new_rate_is_logged_and_keeps_adams_state(job, capsys):
     run(job, max_epochs=2, patience=1, learning_rate=0.02, hooks=[validation_losses(0)])
     assert "train.learning_rate changed from 0.01 to 0.02.\n" in capsys.readouterr().out
     assert [rate for *_, rate in validations(job)] == pytest.approx([0.01, 0.001, 0.02])
-    assert checkpoint(job)["optimizers"][0][0]["step"] == 4
+    assert checkpoint(job)["optimizer"][0]["step"] == 4
 
 
 def test_less_patience_cuts_the_rate_before_it_stops(job):
@@ -272,7 +272,7 @@ def test_the_originals_folder_is_continued_and_its_file_kept(job, capsys, kind):
         assert files(job)["csdi_best_params.pth"] == before["csdi_best_params.pth"]
     else:
         assert files(job)["best_params.original.pth"][0] == before["best_params.pth"][0]
-        assert checkpoint(job)["optimizers"][0][0]["step"] == 3
+        assert checkpoint(job)["optimizer"][0]["step"] == 3
 
 
 @pytest.mark.parametrize(("saved", "used"), [(0.01 * 0.1 * 0.1, 1e-4), (0.5, 0.01)])

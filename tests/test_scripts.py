@@ -115,7 +115,7 @@ def test_a_folder_that_the_original_wrote_is_continued(launch, tmp_path, capsys,
     train(0)
     assert same(best_weights(folder), weights)
     assert list(best_weights(folder)) == list(weights)  # Adam's state goes by position.
-    assert bool(checkpoint(folder)["optimizers"][0]) == (kind != "csdi")
+    assert bool(checkpoint(folder)["optimizer"][0]["step"]) == (kind != "csdi")
     train(1)
     assert not same(checkpoint(folder)["weights"], weights)
     kept = source.name if kind == "csdi" else "best_params.original.pth"

@@ -13,14 +13,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from deformer import storage
 from deformer.deformer import Model
 from deformer.errors import DeformerError
 from deformer.files import atomic_write, write_json
 from deformer.settings import FORMAT_VERSION
 from deformer.training.job import Job
+from deformer.training.optimizers import Optimizer
 from deformer.training.report import say
 from deformer.training.schedule import MAX_CUTS, Progress
 
@@ -31,9 +30,9 @@ VALIDATION_KEYS = {"eval_examples", "valid_examples", "eval_precision"}
 
 class Checkpoints:
     def __init__(
-        self, job: Job, model: Model, optimizers: list[torch.optim.Optimizer], data_digest: str
+        self, job: Job, model: Model, optimizer: Optimizer, data_digest: str
     ) -> None:
-        self.job, self.folder, self.model, self.optimizers = job, job.folder, model, optimizers
+        self.job, self.folder, self.model, self.optimizer = job, job.folder, model, optimizer
         self.data_digest = data_digest
         self.changed_keys: set[str] = set()
 
@@ -66,7 +65,7 @@ class Checkpoints:
             "imported": self.model.spec.imported,
             "progress": dataclasses.asdict(progress),
             "weights": weights,
-            "optimizers": [optimizer.state_dict()["state"] for optimizer in self.optimizers],
+            "optimizer": self.optimizer.state,
         }
         storage.write_tensors(self.folder / CHECKPOINT, state)
         if progress.best_step == progress.step:
@@ -117,11 +116,10 @@ class Checkpoints:
         if state["data_digest"] != self.data_digest:
             raise DeformerError(f"train.dataset: the data has changed since the job in {self.folder} began")
         # The best weights decide how inputs are scaled, and the checkpoint's must expect the same.
-        if state.get("imported", False) != self.model.spec.imported:
+        if state["imported"] != self.model.spec.imported:
             raise self._best_is_gone()
         storage.load_weights(self.model, state["weights"], self.folder)
-        for optimizer, optimizer_state in zip(self.optimizers, state["optimizers"], strict=True):
-            _load_moments(optimizer, optimizer_state)
+        self.optimizer.load(state["optimizer"])
         progress = Progress(**state["progress"])
         say(f"Resuming at step {progress.step}, in epoch {progress.epoch}.")
         for key, (old, new) in changes.items():
@@ -146,17 +144,16 @@ class Checkpoints:
 
     def _adopt_adam(self, progress: Progress) -> None:
         """Take over the original's Adam state, and its rate if that is the job's rate after some cuts."""
-        adam = self.optimizers[0]
         try:
-            state = storage.read_tensors(self.folder / "optimizer.pth")
-            old_rate = state["param_groups"][0]["lr"]
-            shapes = [state["state"][index]["exp_avg"].shape for index in state["param_groups"][0]["params"]]
-        except (DeformerError, LookupError, TypeError, AttributeError):
-            shapes = []
-        if shapes != [parameter.shape for parameter in adam.param_groups[0]["params"]]:
+            saved = storage.read_tensors(self.folder / "optimizer.pth")
+            (group,) = saved["param_groups"]
+            old_rate = float(group["lr"])
+            fits = self.optimizer.load([saved["state"][index] for index in group["params"]])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            fits = False
+        if not fits:
             say("Old optimizer doesn't match.")
             return
-        _load_moments(adam, dict(enumerate(state["state"][i] for i in state["param_groups"][0]["params"])))
         rate = self.job.settings.train.learning_rate
         cuts = [n for n in range(30) if math.isclose(rate * 0.1**n, old_rate)]
         progress.rate_cuts = min(cuts[0], MAX_CUTS) if cuts else 0
@@ -168,11 +165,6 @@ def diverged(what: str, step: int) -> DeformerError:
         f"the {what} not finite at step {step}. The last good checkpoint and the best weights are intact; "
         "lower train.learning_rate and run the job again"
     )
-
-
-def _load_moments(optimizer: torch.optim.Optimizer, state: dict[int, Any]) -> None:
-    """The moments alone: rates and other options come from the job file."""
-    optimizer.load_state_dict({"state": state, "param_groups": optimizer.state_dict()["param_groups"]})
 
 
 def _keep_copy(path: Path) -> Path:

@@ -19,7 +19,7 @@ from deformer.precision import autocast, uses_bfloat16
 from deformer.training import report
 from deformer.training.checkpoints import RESULTS, VALIDATION_KEYS, Checkpoints, diverged
 from deformer.training.job import Job
-from deformer.training.optimizers import build_optimizers
+from deformer.training.optimizers import Optimizer
 from deformer.training.report import duration, say
 from deformer.training.schedule import Schedule
 from deformer.training.signals import Interrupted, Signals
@@ -50,9 +50,9 @@ def train(job: Job, task: Task) -> dict[str, Any]:
 class Loop:
     def __init__(self, job: Job, task: Task, signals: Signals) -> None:
         self.job, self.task, self.signals, self.settings = job, task, signals, job.settings.train
-        self.optimizers = build_optimizers(task.model, task.model.matrices(), self.settings)
+        self.optimizer = Optimizer(list(task.model.parameters()), task.model.matrices(), self.settings)
         self.schedule = Schedule(self.settings, len(task.train_data))
-        self.checkpoints = Checkpoints(job, task.model, self.optimizers, task.data.digest())
+        self.checkpoints = Checkpoints(job, task.model, self.optimizer, task.data.digest())
         self.progress = self.checkpoints.restore()
         self.clock = self.saved_at = self.reported_at = time.perf_counter()
         self.shuffled: tuple[int, Tensor] | None = None
@@ -122,10 +122,7 @@ class Loop:
         # Every draw of a step follows from its number, so resuming needs no generator state.
         reseed(self._seed(1, progress.step), self.task.device)
         self.unread.append(self._backward(rows))
-        for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
-            optimizer.zero_grad()
+        self.optimizer.step(rate)
 
         progress.step, progress.epoch_step = progress.step + 1, progress.epoch_step + 1
         progress.data_offset += len(rows)

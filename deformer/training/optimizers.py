@@ -1,45 +1,87 @@
-"""The paper's Adam, and Muon for the matrices of the tuned recipe."""
+"""The paper's Adam, and Muon for the matrices of the tuned recipe.
+
+This is torch's fused Adam without the torch.optim classes, which import the whole compiler: that costs a
+job over a second and 150 MB. torch's Muon also insists on bfloat16, which many laptops only emulate.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.optim.adamw import adamw
 
 from deformer.precision import has_bfloat16
 from deformer.settings import TrainSettings
 
+MUON_MOMENTUM = 0.9
+State = list[dict[str, Tensor]]  # For each parameter; Adam's names are those of torch.optim.Adam.
 
-class Muon(torch.optim.Optimizer):
-    """Momentum, orthogonalised: torch.optim.Muon with `adjust_lr_fn="match_rms_adamw"`.
 
-    That class always works in bfloat16, which many laptops only emulate, and takes one matrix at a time.
-    Here, matrices of one shape go through the iteration together.
-    """
+class Optimizer:
+    """With `optimizer: muon`, Muon takes the `matrices`. Adam takes every other parameter."""
 
-    def __init__(
-        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.9
-    ) -> None:
-        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+    def __init__(self, parameters: list[Tensor], matrices: list[Tensor], settings: TrainSettings) -> None:
+        self.parameters, self.weight_decay = parameters, settings.weight_decay
+        muon = {id(matrix) for matrix in matrices} if settings.optimizer == "muon" else set()
+        self.beta2 = 0.99 if muon else 0.999
+        self.state: State = [
+            {"velocity": torch.zeros_like(p)}
+            if id(p) in muon
+            else {"step": p.new_zeros(()), "exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
+            for p in parameters
+        ]
+
+    def load(self, saved: State) -> bool:
+        """Take over a saved state, and say whether it fits. If it does not, nothing changes."""
+
+        def shapes(state: State) -> list[dict[str, torch.Size]]:
+            return [{name: torch.as_tensor(value).shape for name, value in each.items()} for each in state]
+
+        if shapes(saved) != shapes(self.state):
+            return False
+        for ours, theirs in zip(self.state, saved, strict=True):
+            for name, tensor in ours.items():
+                tensor.copy_(torch.as_tensor(theirs[name]))  # An old Adam counts its steps in an int.
+        return True
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
+    def step(self, rate: float) -> None:
+        """Apply the gradients, and clear them."""
+        live = [(p, p.grad, s) for p, s in zip(self.parameters, self.state, strict=True) if p.grad is not None]
+        self._adam([each for each in live if "step" in each[2]], rate)
+        self._muon([each for each in live if "velocity" in each[2]], rate)
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def _adam(self, live: list[tuple[Tensor, Tensor, dict[str, Tensor]]], rate: float) -> None:
+        adamw(
+            params=[parameter for parameter, _, _ in live],
+            grads=[gradient for _, gradient, _ in live],
+            exp_avgs=[state["exp_avg"] for _, _, state in live],
+            exp_avg_sqs=[state["exp_avg_sq"] for _, _, state in live],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for _, _, state in live],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=self.beta2,
+            lr=rate,
+            weight_decay=self.weight_decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def _muon(self, live: list[tuple[Tensor, Tensor, dict[str, Tensor]]], rate: float) -> None:
+        """Nesterov momentum, orthogonalised, at Adam's scale. Matrices of one shape are done together."""
         by_shape = defaultdict(list)
-        for matrix in group["params"]:
-            if matrix.grad is not None:
-                if not self.state[matrix]:
-                    self.state[matrix]["velocity"] = torch.zeros_like(matrix)
-                velocity = self.state[matrix]["velocity"].lerp_(matrix.grad, 1 - group["momentum"])
-                pair = matrix, matrix.grad.lerp(velocity, group["momentum"])
-                wide = pair if matrix.shape[0] <= matrix.shape[1] else (pair[0].T, pair[1].T)
-                by_shape[wide[0].shape].append(wide)
+        for matrix, gradient, state in live:
+            direction = gradient.lerp(state["velocity"].lerp_(gradient, 1 - MUON_MOMENTUM), MUON_MOMENTUM)
+            wide = (matrix, direction) if matrix.shape[0] <= matrix.shape[1] else (matrix.T, direction.T)
+            by_shape[wide[0].shape].append(wide)
         for (_, columns), pairs in by_shape.items():
             updates = _orthogonalise(torch.stack([direction for _, direction in pairs]))
             for (matrix, _), update in zip(pairs, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.add_(update, alpha=-group["lr"] * 0.2 * columns**0.5)
+                matrix.mul_(1 - rate * self.weight_decay).add_(update, alpha=-rate * 0.2 * columns**0.5)
 
 
 def _orthogonalise(x: Tensor) -> Tensor:
@@ -50,15 +92,3 @@ def _orthogonalise(x: Tensor) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.float()
-
-
-def build_optimizers(
-    model: nn.Module, matrices: list[nn.Parameter], settings: TrainSettings
-) -> list[torch.optim.Optimizer]:
-    """Adam takes every parameter that Muon does not."""
-    rate, decay = settings.learning_rate, settings.weight_decay
-    if settings.optimizer == "adam":
-        return [torch.optim.AdamW(model.parameters(), rate, weight_decay=decay, fused=True)]
-    others = [parameter for parameter in model.parameters() if not any(parameter is m for m in matrices)]
-    adam = torch.optim.AdamW(others, rate, betas=(0.9, 0.99), weight_decay=decay, fused=True)
-    return [adam, Muon(matrices, rate, decay)]

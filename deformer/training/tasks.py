@@ -62,7 +62,7 @@ class DensityTask(Task):
     model: DensityModel
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
-        # The paper's mixtures cannot resolve a grid, thanks to the floor under their deviations.
+        # The paper's recipe keeps its data; the floor under a new mixture's deviations hides the grid from it.
         super().__init__(model, data.off_grid() if model.spec.settings.recipe == "tuned" else data, settings)
         self.test_passes = settings.ensemble_orders
         with seeded(EVAL_SEED, torch.device("cpu")):
@@ -96,6 +96,13 @@ class DensityTask(Task):
 class SeriesTask(Task):
     """Predict observed cells that are hidden at random. Losses pool all hidden cells."""
 
+    def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
+        super().__init__(model, data, settings)
+        splits = {"validation": (data.valid_hidden, self.valid_rows), "test": (data.test_hidden, self.test_rows)}
+        for split, (hidden, rows) in splits.items():
+            if hidden is None or not hidden[rows].any():
+                raise DeformerError(f"no {split} series has a hidden cell: raise train.eval_examples or missing_ratio")
+
     def loss(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.model.spec.settings.recipe == "paper":
             rows = torch.randint_like(rows, len(self.train_data))  # The paper draws with replacement.
@@ -114,12 +121,7 @@ class SeriesTask(Task):
         return TestReport(scores["mae"], scores, errors)
 
     def validate(self, limit: int | None = None) -> float:
-        report = self._scores(self.data.valid, self.data.valid_hidden, self.valid_rows[:limit])
-        if limit is None and not report.scores["targets"]:
-            raise DeformerError(
-                "no validation series has a hidden cell: raise train.eval_examples or missing_ratio"
-            )
-        return report.loss
+        return self._scores(self.data.valid, self.data.valid_hidden, self.valid_rows[:limit]).loss
 
     def test(self) -> TestReport:
         return self._scores(self.data.test, self.data.test_hidden, self.test_rows)

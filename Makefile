@@ -9,7 +9,10 @@ BIN := .venv/bin
 	touch $@
 
 demo: .venv/installed
-	$(BIN)/python -m deformer.demo
+	mkdir -p demo
+	test -e demo/demo.yaml || cp deformer/recipes/tuned/digits.yaml demo/demo.yaml
+	DEFORMER_EXPERIMENTS_DIR=. $(BIN)/python train_deformer.py demo
+	$(BIN)/deformer figures demo
 
 test: .venv/installed
 	$(BIN)/pytest

@@ -30,7 +30,9 @@ JOBS = {
 
 def run(*arguments: object) -> tuple[str, float]:
     """A Python process's output, and its peak memory in MB."""
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, cwd=ROOT)
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True, cwd=ROOT
+    )
     assert process.stdout is not None
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
@@ -62,7 +64,9 @@ def main(chosen: list[str]) -> None:
         if "sampling" in chosen:
             plain = 784 * float(run("benchmarks/plain.py", "pass", 5)[0])
             start = time.perf_counter()
-            _, memory = run("-m", "deformer", "sample", f"{scratch}/image", "-n", SAMPLES, "-o", f"{scratch}/x.npy")
+            _, memory = run(
+                "-m", "deformer", "sample", f"{scratch}/image", "-n", SAMPLES, "-o", f"{scratch}/x.npy"
+            )
             ours = (time.perf_counter() - start) / SAMPLES
             print(f"| sampling, an image | {plain:.0f} | {ours:.2f} | {plain / ours:.0f} | | {memory:.0f} |")
         print(json.loads(next(Path(scratch).glob("*/results.json")).read_text())["hardware"])

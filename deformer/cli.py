@@ -1,14 +1,14 @@
 """The `deformer` command: options only. Commands import their work when run, so that help is instant."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from deformer.errors import plain_errors
 
 app = typer.Typer(
-    help="Score, sample and draw figures with a trained DEformer.",
+    help="Reproduce benchmarks, and score, sample and draw figures with a trained DEformer.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -20,6 +20,32 @@ Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A job folder, or a job's name in $DEFORMER_EXPERIMENTS_DIR.")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
+
+
+@app.command()
+def reproduce(
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME",
+            help="digits, mnist, cifar10, power, power-ardm, gas, physionet, one of the Twenty Datasets, "
+            "twenty (all of those) or paper (the paper's table).",
+        ),
+    ],
+    minutes: Annotated[float | None, typer.Option(min=0.001, help="The training budget of each job.")] = None,
+    recipe: Annotated[
+        Literal["tuned", "paper"], typer.Option(help="Ours, or the original's settings.")
+    ] = "tuned",
+    fold: Annotated[int | None, typer.Option(help="PhysioNet's test fold, 0 to 4.")] = None,
+    missing_ratio: Annotated[float | None, typer.Option(help="PhysioNet's share of hidden cells.")] = None,
+    examples: Annotated[int | None, typer.Option(min=1, help="Validate and test on this many only.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The job's folder.")] = None,
+) -> None:
+    """Train on a benchmark, and print the result beside the published ones."""
+    from deformer.reproduce import reproduce
+
+    keys = {"fold": fold, "missing_ratio": missing_ratio, "eval_examples": examples}
+    reproduce(name, recipe, minutes, out, {key: value for key, value in keys.items() if value is not None})
 
 
 @app.command()

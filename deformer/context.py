@@ -10,22 +10,17 @@ Handing a token the revealed cells spares attention from rediscovering them. Eac
 and reads a value only where `rank < seen`, which is what keeps the likelihood exact.
 """
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from deformer.distributions import locate
+from deformer.bins import bin_edges, locate
 from deformer.embeddings import hat_basis
 from deformer.precision import working_dtype
 from deformer.settings import ModelSpec
 
 NEVER = 2**15 - 1  # The rank of what lies outside an image. Ranks are int16, which compares fastest.
 STATISTICS_ROWS = 20_000
-import os
-
-X = lambda k, d: float(os.environ.get("X" + k, d))
-ROOT_SHARE = X("ROOT", 0.15)
 
 
 def embedding(rows: int, width: int, std: float) -> nn.Embedding:
@@ -51,7 +46,6 @@ class DiscreteContext(nn.Module):
         self.stage = embedding(int(2 * cells**0.5) + 1, width, 0.05)
         self.everything = nn.Linear(cells, width, bias=False)
         self.nearby = nn.Linear(2 * count, width)
-        self.dropout = spec.settings.dropout
 
     def prepare(self, train: Tensor) -> None:
         self.mean.copy_(train[:STATISTICS_ROWS].float().mean(0) / self.top)
@@ -59,7 +53,7 @@ class DiscreteContext(nn.Module):
     def forward(self, x: Tensor, rank: Tensor, cells: Tensor, seen: Tensor) -> Tensor:
         dtype, total = working_dtype(x), x.shape[1]
         revealed = rank.short()[:, None] < seen.short()[..., None]
-        departures = F.dropout(x / self.top - self.mean, self.dropout, self.training).to(dtype)
+        departures = (x / self.top - self.mean).to(dtype)
         # A sum of k departures grows like the root of k.
         scale = (total / 2 / (seen + 1 + total / 40)).sqrt().to(dtype)[..., None]
         overall = self.everything(revealed.to(dtype) * departures[:, None]) * scale
@@ -139,7 +133,9 @@ class BitsContext(DiscreteContext):
         information = (counts * lift - (counts - expected)).view(2, columns, 2, columns).sum((0, 2))
         self.neighbours.copy_(information.fill_diagonal_(-torch.inf).topk(self.neighbours.shape[1]).indices)
         log_odds = lift[:columns] - lift[columns:]
-        self.evidence.copy_(log_odds.gather(1, torch.cat([self.neighbours, self.neighbours + columns], dim=1)))
+        self.evidence.copy_(
+            log_odds.gather(1, torch.cat([self.neighbours, self.neighbours + columns], dim=1))
+        )
 
     def neighbour_planes(self, x: Tensor, rank: Tensor, cells: Tensor, seen: Tensor) -> Tensor:
         planes = super().neighbour_planes(x, rank, cells, seen)
@@ -152,7 +148,7 @@ class NumbersContext(nn.Module):
     A value's embedding is piecewise linear in its place among the column's bins.
     """
 
-    KNOTS = int(X("KNOTS", 65))
+    KNOTS = 129
     edges: Tensor
     basis: Tensor
 
@@ -181,38 +177,5 @@ class NumbersContext(nn.Module):
         return torch.addcmul(self.shift(cells).to(dtype), context, 1 + self.scale(cells).to(dtype))
 
     def difficulty(self, x: Tensor, rank: Tensor) -> Tensor:
+        """The first cells of an order have little to depend on, and are soon learned."""
         return (0.15 + 0.4 * rank).clamp(max=1)
-
-
-def bin_edges(train: Tensor, bins: int) -> Tensor:
-    """(columns, bins + 1). Bins follow the root of the density more than the density itself: pure quantiles
-    would spend nearly all of them on a column's commonest value, and leave its tails coarse."""
-    ordered = train.T.sort().values.double().contiguous()
-    fine = ordered[:, torch.linspace(0, len(train) - 1, 4001).long()]
-    roots = F.pad((fine.diff() + 1e-12).sqrt().cumsum(1), (1, 0))
-    progress = ROOT_SHARE * roots / roots[:, -1:] + (1 - ROOT_SHARE) * torch.linspace(0, 1, 4001)
-    marks = np.linspace(0, 1, bins + 1)
-    edges = torch.tensor(np.array([np.interp(marks, *pair) for pair in zip(progress, fine, strict=True)]))
-    if X("SNAP", 1):
-        edges = _snap_to_jumps(edges, ordered)
-    # Repeated values would give bins of no width, and densities without bound.
-    scale = train.std(0).nan_to_num().clamp(min=edges.abs().amax(1) / 10 + 1e-3)
-    gaps = torch.arange(bins + 1) * 1e-5 * scale[:, None]
-    return ((edges - gaps).cummax(1).values + gaps).float()
-
-
-def _snap_to_jumps(edges: Tensor, ordered: Tensor) -> Tensor:
-    """Move each inner edge, by up to half a bin, to where its two bins fit the values best. A density that
-    jumps in the middle of a bin would otherwise be smeared over it, whatever the model knows."""
-    low, middle, high = edges[:, :-2, None], edges[:, 1:-1, None], edges[:, 2:, None]
-    shifts = torch.linspace(-0.49, 0.49, 99)
-    candidates = middle + shifts * torch.where(shifts < 0, middle - low, high - middle)
-
-    def below(points: Tensor) -> Tensor:
-        return torch.searchsorted(ordered, points.flatten(1).contiguous()).view_as(points).double()
-
-    sides = (below(candidates) - below(low), candidates - low), (below(high) - below(candidates), high - candidates)
-    fit = sum(count.xlogy(count / (width + 1e-12)) for count, width in sides)
-    # A move must gain a few nats, or edges would chase noise.
-    best = (fit - 4.0 * (shifts.abs() > 1e-3)).argmax(2, keepdim=True)
-    return torch.cat([edges[:, :1], candidates.gather(2, best)[..., 0], edges[:, -1:]], dim=1)

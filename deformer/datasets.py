@@ -198,7 +198,9 @@ def _power() -> Dataset:
     source = present(*readers) or zipped
     rows = fetch(source, readers[source], URLS["power"] if source == zipped else None)
     train, valid, test = np.split(rows, _power_cuts(len(rows)))
-    data = Dataset("power", train, valid, test, columns=POWER_COLUMNS, protocol={"source": source}, grid=POWER_GRID)
+    data = Dataset(
+        "power", train, valid, test, columns=POWER_COLUMNS, protocol={"source": source}, grid=POWER_GRID
+    )
     data.protocol["reconstruction"] = readers[source] is _power_from_text
     return data
 

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, distributions
 from torch.distributions import Distribution
 
+from deformer.bins import locate
+
 
 class Bits(distributions.Bernoulli):
     def __init__(self, logits: Tensor) -> None:
@@ -117,19 +119,6 @@ class Histogram(Distribution):
     @property
     def median(self) -> Tensor:
         return self.icdf(torch.full(self.batch_shape, 0.5, device=self.logits.device))
-
-
-def locate(values: Tensor, edges: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
-    """Each value's bin among its column's edges, and how far through it (beyond 0 to 1 in the tails)."""
-    # One search serves all columns: each is moved to a stretch of its own, which float64 does exactly enough.
-    inner = edges[:, 1:-1].double()
-    low, span = inner[:, 0], inner[:, -1] - inner[:, 0] + 1e-30
-    stretched = (inner - low[:, None]) / span[:, None] + 3 * torch.arange(len(edges), device=edges.device)[
-        :, None
-    ]
-    sought = ((values - low[columns]) / span[columns]).clamp(-1, 1.5) + 3 * columns
-    bins = torch.searchsorted(stretched.flatten(), sought.contiguous(), right=True) - columns * inner.shape[1]
-    return bins, (values - edges[columns, bins]) / edges.diff()[columns, bins]
 
 
 class Quantiles(Distribution):

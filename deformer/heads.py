@@ -106,7 +106,9 @@ class HistogramHead(nn.Module):
         by_column, room = group.argsort(stable=True), round_up(int(sizes.max()))
         place = torch.empty_like(group).scatter_(0, by_column, torch.arange(len(group), device=cells.device))
         slot = group * room + place - (sizes.cumsum(0) - sizes)[group]
-        dealt = tokens.new_zeros(len(columns) * room, tokens.shape[-1]).index_copy_(0, slot, tokens.flatten(0, -2))
+        dealt = tokens.new_zeros(len(columns) * room, tokens.shape[-1]).index_copy_(
+            0, slot, tokens.flatten(0, -2)
+        )
         coarse, fine, bias = (p.index_select(0, columns) for p in (self.coarse, self.fine, self.bias))
         weights = torch.baddbmm(fine, self.basis.expand(len(columns), -1, -1), coarse, beta=0.1, alpha=0.3)
         logits = torch.baddbmm(bias[:, None], dealt.unflatten(0, (-1, room)), weights.mT)

@@ -11,6 +11,8 @@ from deformer.precision import working_dtype
 from deformer.settings import ModelSpec
 
 CLIP = 30  # Records hold impossible values, such as a pH of 735.
+# Some training series run backwards, with hour embeddings of their own. That delays overfitting.
+REVERSED_SHARE = 0.4
 
 
 class SeriesTokens(NamedTuple):
@@ -32,9 +34,9 @@ class SeriesContext(nn.Module):
         self.register_buffer("centre", torch.zeros(variables))
         self.register_buffer("spread", torch.ones(variables))
         self.variable = embedding(variables, width, 0.3)
-        self.hour = embedding(hours, width, 0.1)
+        self.hour = embedding(2 * hours, width, 0.1)
         self.own = nn.Linear(10 * self.neighbours + 6, width)
-        self.same_hour = nn.Linear(7 * variables, width)
+        self.same_hour = nn.Linear(9 * variables, width)
         self.whole_series = nn.Linear(3 * variables, width)
         self.gains = embedding(variables, 2 * width, 0.0)
 
@@ -46,11 +48,21 @@ class SeriesContext(nn.Module):
     def forward(self, x: Tensor, example: Tensor, hour: Tensor, variable: Tensor) -> SeriesTokens:
         """`x` is NaN wherever it is not visible. The other arguments list the cells that get a token."""
         x = ((x - self.centre) / self.spread).clamp(-CLIP, CLIP).transpose(1, 2).contiguous()
+        stamp = hour
+        if self.training:
+            flip = torch.rand(len(x), device=x.device) < REVERSED_SHARE
+            x = x.flip(2).where(flip[:, None, None], x)
+            hour, stamp = (
+                (x.shape[2] - 1 - hour).where(flip[example], hour),
+                hour + x.shape[2] * flip[example],
+            )
         visible, x, last = ~x.isnan(), x.nan_to_num(), x.shape[2] - 1
         hours = torch.arange(last + 1, device=x.device)
         # Each variable's visible hours and values, packed to the left; and how many precede each hour.
         count, before = visible.sum(2, keepdim=True), visible.cumsum(2) - visible.long()
-        times = torch.empty_like(before).scatter_(2, before.where(visible, count + hours - before), hours.expand_as(x))
+        times = torch.empty_like(before).scatter_(
+            2, before.where(visible, count + hours - before), hours.expand_as(x)
+        )
         values = x.gather(2, times)
         mean = x.sum(2, keepdim=True) / count.clamp(min=1)
         deviation = ((x - mean).abs() * visible).sum(2, keepdim=True) / count.clamp(min=1)
@@ -73,7 +85,13 @@ class SeriesContext(nn.Module):
         summary = torch.cat([mean, deviation, count], dim=2)
         own_mean, own_deviation, own_count = summary[example, variable].unbind(1)
         level = [_squash(base), _squash(own_mean - base), _squash(2 * own_deviation), own_count.log1p() / 2]
-        own = [_squash(2 * departures), (20 * departures).tanh() / 2, real, real / distance, real * distance.log() / 2]
+        own = [
+            _squash(2 * departures),
+            (20 * departures).tanh() / 2,
+            real,
+            real / distance,
+            real * distance.log() / 2,
+        ]
         own.append(torch.stack([*level, (3 * base).sin(), (3 * base).cos()], dim=1))
 
         nearest = left_gap.where(has_left, 99).minimum(right_gap.where(has_right, 99))
@@ -88,13 +106,18 @@ class SeriesContext(nn.Module):
         ]
         dtype = working_dtype(x)
         same_hour = torch.cat(planes, dim=1).to(dtype).transpose(1, 2)[example, hour]
+        # How the other variables have moved since this one's last reading, and will until its next.
+        course = x.where(visible, interpolated).transpose(1, 2)
+        anchors = ((hour - left_gap[cell], has_left[cell]), (hour + right_gap[cell], has_right[cell]))
+        moves = [(course[example, hour] - course[example, at]) * exists[:, None] for at, exists in anchors]
+        same_hour = torch.cat([same_hour, _squash(torch.cat(moves, dim=1)).to(dtype) * 0.7], dim=1)
         whole = torch.cat([_squash(mean), _squash(deviation), 0.3 * count.log1p()], dim=1)[..., 0] / 2
         others = self.same_hour(same_hour) + F.embedding(example, self.whole_series(whole))
         own_gain, others_gain = (1 + self.gains(variable)).chunk(2, dim=1)
         tokens = self.own(torch.cat(own, dim=1)) * own_gain + others * others_gain
-        return SeriesTokens((tokens + self.variable(variable) + self.hour(hour)).to(dtype), base, departures)
+        return SeriesTokens((tokens + self.variable(variable) + self.hour(stamp)).to(dtype), base, departures)
 
 
 def _squash(x: Tensor) -> Tensor:
     """Linear near zero and logarithmic beyond."""
-    return x.sign() * x.abs().log1p()
+    return (1 + x.abs()).log().copysign(x)

@@ -88,6 +88,7 @@ class ModelSettings(Section):
     neighbours: Size = 5
     bins: Annotated[Count, Field(ge=2)] = 256
     cells_per_example: Size = 64
+    lookahead: Amount = 3.0
 
     @property
     def d_model(self) -> int:
@@ -110,7 +111,7 @@ class JobSettings(Section):
 _PAPER_MODEL_KEYS = ("mlp_layers", "nhead", "dim_feedforward", "num_layers", "dropout")
 _ONLY_IN_RECIPE = {
     "paper": {"mlp_layers", "idx_embed_dim", "mix_comps"},
-    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example"},
+    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example", "lookahead"},
 }
 _DATASETS = {
     "image": datasets.IMAGES,
@@ -195,7 +196,7 @@ def _recipe_problems(
     train: dict[str, Any], model: dict[str, Any], kind: Kind, recipe: str, names: tuple[str, ...]
 ) -> Iterator[str]:
     if "dataset" in train and train["dataset"] not in names:
-        yield f"train.dataset: this script takes {', '.join(names)}, not {train['dataset']!r}"
+        yield f"train.dataset: the {kind} model takes {', '.join(names)}, not {train['dataset']!r}"
     if recipe == "tuned" and kind == "ardm":
         yield "model.recipe: the tuned table model is trained by train_deformer_tabular.py"
     for other, keys in _ONLY_IN_RECIPE.items():

@@ -19,11 +19,11 @@ from deformer.precision import float32
 from deformer.series_context import SeriesContext
 from deformer.settings import ModelSpec
 
-LOOKAHEAD_WEIGHT = 3.0
-
 
 class TunedDensity(DensityModel):
-    def __init__(self, spec: ModelSpec, context: ImageContext | BitsContext | NumbersContext, head: nn.Module) -> None:
+    def __init__(
+        self, spec: ModelSpec, context: ImageContext | BitsContext | NumbersContext, head: nn.Module
+    ) -> None:
         super().__init__(spec)
         self.context, self.transformer, self.head = context, Encoder(spec.settings), head
         if self.transformer.attending:
@@ -112,7 +112,11 @@ class TunedImage(TunedDensity):
         closeness = torch.softmax(-self.context.offsets.square().sum(1) / 8, dim=0)
         hidden = (ranks >= rank.gather(1, cells).short()[..., None]) & (ranks != NEVER)
         # This has the gradient of their cross-entropy, and adds nothing to the value, which stays an NLL.
-        slope = (logits.detach().sigmoid() - values) * hidden * (LOOKAHEAD_WEIGHT * closeness).to(logits.dtype)
+        slope = (
+            (logits.detach().sigmoid() - values)
+            * hidden
+            * (self.spec.settings.lookahead * closeness).to(logits.dtype)
+        )
         extra = (slope * logits).sum(-1)
         return super()._cell_losses(encoded, x, rank, cells) + (extra - extra.detach())
 
@@ -123,7 +127,9 @@ class TunedTabular(TunedDensity):
         if spec.levels:
             super().__init__(spec, BitsContext(spec), ColumnBitHead(settings.width, columns))
         else:
-            super().__init__(spec, NumbersContext(spec), HistogramHead(settings.width, columns, settings.bins))
+            super().__init__(
+                spec, NumbersContext(spec), HistogramHead(settings.width, columns, settings.bins)
+            )
 
     def prepare(self, train: Tensor) -> None:
         super().prepare(train)
@@ -154,7 +160,9 @@ class TunedSeries(SeriesModel):
 
     def forward(self, x: Tensor, asked: Tensor) -> Distribution:
         attending = self.transformer.attending  # Visible cells need tokens only if a layer attends to them.
-        example, query, hour, variable = series_cells(x if attending else torch.full_like(x, torch.nan), asked)
+        example, query, hour, variable = series_cells(
+            x if attending else torch.full_like(x, torch.nan), asked
+        )
         n = len(query)
         padded = (F.pad(index, (0, round_up(n) - n)) for index in (example, hour, variable))
         tokens, base, departures = self.context(x.masked_fill(asked, torch.nan), *padded)

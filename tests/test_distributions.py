@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from deformer.context import bin_edges
+from deformer.bins import bin_edges
 from deformer.distributions import GaussianMixture, Histogram, Levels, RoundedLogistics
 
 N = 40_000

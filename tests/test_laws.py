@@ -40,7 +40,9 @@ def examples(spec, n):
 
 def make(recipe, kind, shape, levels=None, **changes):
     """A model with noise on every weight: zero-initialised layers would hide a leak."""
-    settings = ModelSettings(**{"nhead": 2, "dim_feedforward": 24, "num_layers": 2} | RECIPES[recipe] | changes)
+    settings = ModelSettings(
+        **{"nhead": 2, "dim_feedforward": 24, "num_layers": 2} | RECIPES[recipe] | changes
+    )
     model = build_model(ModelSpec(kind=kind, shape=shape, levels=levels, settings=settings))
     model.prepare(examples(model.spec, 50).view(-1, *shape))
     with torch.no_grad():
@@ -94,7 +96,9 @@ def test_cached_steps_equal_a_full_pass(recipe, data, prefix):
             step = model(values[:, :end], order[:, :end], cache=cache)
             steps.append(step.log_prob(values[:, cache.cells : end]))
             cache.cells = end
-        torch.testing.assert_close(torch.cat(steps, 1), model(values, order).log_prob(values), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            torch.cat(steps, 1), model(values, order).log_prob(values), atol=1e-4, rtol=1e-4
+        )
 
 
 @pytest.mark.parametrize(("recipe", "data"), [case for case in DISCRETE if case[1] != "colour"])
@@ -134,7 +138,9 @@ def test_batch_size_and_shape_change_nothing(recipe, data):
     x = examples(model.spec, 7)
     order = random_orders(*x.shape)
     together = Predictor(model.train()).log_prob(x.view(7, *model.spec.shape).numpy(), order)
-    torch.testing.assert_close(Predictor(model, batch_size=2).log_prob(x, order), together, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        Predictor(model, batch_size=2).log_prob(x, order), together, atol=1e-4, rtol=1e-4
+    )
     assert model.training and not together.requires_grad and together.dtype == torch.float32
 
 
@@ -163,7 +169,9 @@ def test_the_loss_on_sampled_cells_is_unbiased(recipe, data):
     x, order = examples(model.spec, 1), random_orders(1, 4)
     estimates = model.loss(x.expand(20_000, -1), order.expand(20_000, -1)).detach()
     exact = -Predictor(model).log_prob(x, order).item() / 4
-    assert estimates.mean().item() == pytest.approx(exact, abs=4 * estimates.std().item() / 20_000**0.5 + 1e-5)
+    assert estimates.mean().item() == pytest.approx(
+        exact, abs=4 * estimates.std().item() / 20_000**0.5 + 1e-5
+    )
 
 
 def test_the_encoder_equals_the_stock_one():
@@ -194,7 +202,9 @@ def gappy_series():
 def test_padding_changes_no_series(recipe):
     model, (x, asked) = make(recipe, "csdi", (6, 3)), gappy_series()
     together = Predictor(model).quantiles(x, asked)
-    torch.testing.assert_close(together, Predictor(model, batch_size=1).quantiles(x, asked), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        together, Predictor(model, batch_size=1).quantiles(x, asked), atol=1e-4, rtol=1e-4
+    )
     assert together.isfinite().all() and len(together) == asked.sum() and (together.diff() >= 0).all()
 
 

@@ -61,7 +61,7 @@ def test_a_bad_rate_is_refused_by_key(read, text):
         ("  learning_rate: 1.0e-5\n", "", r"train\.learning_rate is missing"),
         ("nhead: 8", "nhead: 7", r"model\.nhead \(7\) must divide"),
         ("batch_size: 128", "batch_size: 1.5", r"train\.batch_size"),
-        ("power", "mnist", r"train\.dataset: this script takes power"),
+        ("power", "mnist", r"train\.dataset: the tabular model takes power"),
         ("patience: 20", "schedule: linear", "linear needs max_steps"),
         ("  workers", "\tworkers", "line 4 is not valid YAML"),
         ("power", "!!python/object/apply:os.getcwd []", "line 2 is not valid YAML"),

@@ -29,9 +29,7 @@ VALIDATION_KEYS = {"eval_examples", "valid_examples", "eval_precision"}
 
 
 class Checkpoints:
-    def __init__(
-        self, job: Job, model: Model, optimizer: Optimizer, data_digest: str
-    ) -> None:
+    def __init__(self, job: Job, model: Model, optimizer: Optimizer, data_digest: str) -> None:
         self.job, self.folder, self.model, self.optimizer = job, job.folder, model, optimizer
         self.data_digest = data_digest
         self.changed_keys: set[str] = set()

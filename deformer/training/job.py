@@ -79,7 +79,7 @@ class Job:
         if (saved.shape, saved.levels) != (spec.shape, spec.levels):
             raise DeformerError(f"train.dataset: the weights in {self.folder} are for data of another shape")
         for key, value in spec.settings:
-            if key not in ("dropout", "cells_per_example") and value != (
+            if key not in ("dropout", "cells_per_example", "lookahead") and value != (
                 before := getattr(saved.settings, key)
             ):
                 raise self.changed(f"model.{key}", before, value)

@@ -18,12 +18,12 @@ State = list[dict[str, Tensor]]  # For each parameter; Adam's names are those of
 
 
 class Optimizer:
-    """With `optimizer: muon`, Muon takes the `matrices`. Adam takes every other parameter."""
+    """With `optimizer: muon`, Muon takes the `matrices`, and only they decay. Adam takes the rest."""
 
     def __init__(self, parameters: list[Tensor], matrices: list[Tensor], settings: TrainSettings) -> None:
         self.parameters, self.weight_decay = parameters, settings.weight_decay
         muon = {id(matrix) for matrix in matrices} if settings.optimizer == "muon" else set()
-        self.beta2 = 0.99 if muon else 0.999
+        self.beta2, self.adam_decay = (0.99, 0.0) if muon else (0.999, settings.weight_decay)
         self.state: State = [
             {"velocity": torch.zeros_like(p)}
             if id(p) in muon
@@ -47,7 +47,9 @@ class Optimizer:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients, and clear them."""
-        live = [(p, p.grad, s) for p, s in zip(self.parameters, self.state, strict=True) if p.grad is not None]
+        live = [
+            (p, p.grad, s) for p, s in zip(self.parameters, self.state, strict=True) if p.grad is not None
+        ]
         self._adam([each for each in live if "step" in each[2]], rate)
         self._muon([each for each in live if "velocity" in each[2]], rate)
         for parameter in self.parameters:
@@ -66,7 +68,7 @@ class Optimizer:
             beta1=0.9,
             beta2=self.beta2,
             lr=rate,
-            weight_decay=self.weight_decay,
+            weight_decay=self.adam_decay,
             eps=1e-8,
             maximize=False,
         )

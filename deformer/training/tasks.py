@@ -98,10 +98,15 @@ class SeriesTask(Task):
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
         super().__init__(model, data, settings)
-        splits = {"validation": (data.valid_hidden, self.valid_rows), "test": (data.test_hidden, self.test_rows)}
+        splits = {
+            "validation": (data.valid_hidden, self.valid_rows),
+            "test": (data.test_hidden, self.test_rows),
+        }
         for split, (hidden, rows) in splits.items():
             if hidden is None or not hidden[rows].any():
-                raise DeformerError(f"no {split} series has a hidden cell: raise train.eval_examples or missing_ratio")
+                raise DeformerError(
+                    f"no {split} series has a hidden cell: raise train.eval_examples or missing_ratio"
+                )
 
     def loss(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.model.spec.settings.recipe == "paper":

@@ -1,0 +1,62 @@
+"""The job files behind `deformer reproduce`, and how they are fitted to a device and a budget."""
+
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from deformer.datasets import TWENTY
+from deformer.settings import Kind
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    kind: Kind
+    dataset: str
+    tuned: str  # The job files, by name.
+    paper: str
+    paper_cpu_examples: int  # As many as a CPU scores at paper size in a few minutes.
+
+
+BENCHMARKS = {
+    "digits": Benchmark("image", "digits", "digits", "mnist", 300),
+    "mnist": Benchmark("image", "mnist", "mnist", "mnist", 32),
+    "cifar10": Benchmark("image", "cifar10", "cifar10", "mnist", 4),
+    "power": Benchmark("tabular", "power", "power", "power", 4000),
+    "power-ardm": Benchmark("ardm", "power", "power-ardm", "power", 4000),
+    "gas": Benchmark("tabular", "gas", "power", "power", 4000),
+    "physionet": Benchmark("csdi", "physionet", "physionet", "physionet", 799),
+} | {name: Benchmark("tabular", name, "twenty", "power", 32) for name in TWENTY}
+GROUPS = {"twenty": TWENTY, "paper": ("mnist", "power", "power-ardm", "physionet")}
+
+
+def read(path: str) -> dict[str, Any]:
+    return yaml.safe_load(resources.files(__name__).joinpath(f"{path}.yaml").read_bytes())
+
+
+def job_for(
+    benchmark: Benchmark, recipe: str, minutes: float | None, speed: float, on_cpu: bool
+) -> dict[str, Any]:
+    """`speed` is the device's, where two CPU cores with bfloat16 are 1: the tuned files are sized for those."""
+    tuned = read(f"tuned/{benchmark.tuned}")
+    own_minutes = tuned["train"]["max_minutes"]
+    job = tuned if recipe == "tuned" else read(f"paper/{benchmark.paper}")
+    train, model = job["train"], job["model"]
+    train |= {"dataset": benchmark.dataset, "max_minutes": minutes or own_minutes}
+    if recipe == "paper":
+        if on_cpu:
+            train["eval_examples"] = benchmark.paper_cpu_examples
+        return job
+
+    compute = speed * train["max_minutes"] / own_minutes
+    if minutes or compute > 1:
+        train.pop("max_steps", None)
+    # A cap on epochs marks data that runs out before time does; a larger model would only overfit.
+    compute = min(compute, 1) if "max_epochs" in train else compute
+    if model.get("recipe") == "tuned":
+        growth = min(compute**0.22, 3)
+        for key in ("width", "dim_feedforward"):
+            model[key] = max(round(model[key] * growth / 32), 1) * 32
+        train["batch_size"] = max(round(train["batch_size"] * compute**0.35 / 8), 1) * 8
+    return job

@@ -1,0 +1,19 @@
+# One file for all of the Twenty Datasets.
+train:
+  dataset: nltcs
+  batch_size: 64
+  learning_rate: 0.005
+  weight_decay: 0.05
+  max_minutes: 3
+  max_steps: 6000
+  max_epochs: 60
+  valid_examples: 500
+  eval_precision: auto
+model:
+  recipe: tuned
+  width: 96
+  dim_feedforward: 192
+  num_layers: 2
+  attention_layers: 0
+  neighbours: 8
+  cells_per_example: 48

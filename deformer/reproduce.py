@@ -1,0 +1,123 @@
+"""Run a benchmark as an ordinary job, and print its result beside the published ones."""
+
+import difflib
+import statistics
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from deformer import recipes, storage
+from deformer.errors import DeformerError
+from deformer.files import atomic_write, experiments_dir
+from deformer.precision import has_bfloat16
+from deformer.recipes import BENCHMARKS, GROUPS
+from deformer.settings import check_job, find_job_file
+from deformer.training.job import Job
+from deformer.training.loop import train
+from deformer.training.tasks import DensityTask, SeriesTask
+
+GPU_SPEED = 30.0  # Against two CPU cores. An estimate: no recipe has been tuned on a GPU.
+LABELS = {
+    "nll": "nll, mean over 10 single orders",
+    "nll_ensemble": "nll_ensemble, probabilities averaged over {ensemble_orders} orders",
+}
+
+
+def reproduce(
+    name: str, recipe: str, minutes: float | None, out: Path | None, options: dict[str, Any]
+) -> None:
+    """`options` are `train` keys that override the recipe's. The log goes to standard error."""
+    names = GROUPS.get(name.lower(), (name.lower(),))
+    if names[0] not in BENCHMARKS:
+        close = difflib.get_close_matches(name.lower(), [*BENCHMARKS, *GROUPS], n=1)
+        hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join([*GROUPS, *BENCHMARKS])}"
+        raise DeformerError(f"there is no benchmark {name!r}: {hint}")
+    if "physionet" not in names and options.keys() & {"fold", "missing_ratio"}:
+        raise DeformerError("--fold and --missing-ratio apply only to physionet")
+
+    ensembles = []
+    for each in names:
+        keys = {k: v for k, v in options.items() if each == "physionet" or k not in ("fold", "missing_ratio")}
+        words = [
+            each,
+            recipe,
+            *([f"{minutes:g}min"] if minutes else []),
+            *(f"{k}{v}" for k, v in keys.items()),
+        ]
+        folder = experiments_dir() / "-".join(words) if out is None else out / each if len(names) > 1 else out
+        with redirect_stdout(sys.stderr):
+            results = run(each, write_job(each, recipe, minutes, keys, folder))
+        print("\n".join(comparison(each, results, folder)), end="\n\n", flush=True)
+        ensembles.append(results["test"].get("nll_ensemble"))
+    if names == GROUPS["twenty"]:
+        theirs = [recipes.read("published")[each]["nll"]["ID-SPN"] for each in names]
+        wins = sum(ours <= other for ours, other in zip(ensembles, theirs, strict=True))
+        print(
+            f"Mean nll_ensemble {statistics.mean(ensembles):.2f}, against {statistics.mean(theirs):.2f} for "
+            f"ID-SPN, a single model; at or below it on {wins} of {len(names)}."
+        )
+
+
+def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any], folder: Path) -> Path:
+    device = storage.default_device()
+    speed = GPU_SPEED
+    if device.type == "cpu":
+        speed = (torch.get_num_threads() / 2) ** 0.7 * (1 if has_bfloat16(device) else 0.35)
+    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, speed, device.type == "cpu")
+    job["train"] |= keys
+    check_job(job, BENCHMARKS[name].kind)
+    text, path = yaml.safe_dump(job, sort_keys=False).encode(), find_job_file(folder)
+    if path.exists() and path.read_bytes() != text:
+        raise DeformerError(
+            f"{path} is a different job: run it with its script, or choose another folder with -o"
+        )
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(text)
+    return folder
+
+
+def run(name: str, folder: Path) -> dict[str, Any]:
+    kind = BENCHMARKS[name].kind
+    with Job(folder, kind) as job:
+        print(f"Running {job.file}")
+        data, task = job.load_data(), SeriesTask if kind == "csdi" else DensityTask
+        model = storage.build_model(job.model_spec(data), job.settings.train.seed)
+        return train(job, task(model, data, job.settings.train))
+
+
+def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
+    protocol, test, hardware = results["protocol"], results["test"], results["hardware"]
+    lines = [
+        f"{name}: {results['train_seconds'] / 60:.1f} minutes on {hardware['name']}; the job is {folder}"
+    ]
+    key = f"physionet {protocol['missing_ratio']:g}" if name == "physionet" else BENCHMARKS[name].dataset
+    published = recipes.read("published").get(key, {})
+    scores = dict.fromkeys(
+        [*results["standard_errors"], *(["bits_per_dim"] if "bits_per_dim" in test else [])]
+    )
+    for score in scores:
+        error = f" +/- {results['standard_errors'][score]:.4f}" if score in results["standard_errors"] else ""
+        lines += [f"  {LABELS.get(score, score).format(**test)}", f"    {test[score]:9.4f}  this job{error}"]
+        if not protocol.get("subset"):
+            lines += [f"    {value:9g}  {source}" for source, value in published.get(score, {}).items()]
+
+    if protocol.get("subset"):
+        lines.append("  This is a smoke run on a subset of the data, not a result.")
+    if protocol.get("reconstruction"):
+        lines.append("  POWER is a reconstruction from the raw text; the published figures use MAF's array.")
+    if protocol["test_examples"] < protocol["test_size"]:
+        lines.append(
+            "  Only {test_examples} of the {test_size} test examples were scored.".format(**protocol)
+        )
+    if name == "physionet":
+        lines.append(
+            "  Fold {fold}, missing ratio {missing_ratio}, {train_size} training patients. CSDI averages five "
+            "folds and trains on 2797.".format(**protocol)
+        )
+    return lines

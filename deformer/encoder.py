@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from deformer.attention import causal_attention
 from deformer.cache import Cache, LayerCache
 from deformer.settings import ModelSettings
 
@@ -83,19 +84,13 @@ class Layer(nn.TransformerEncoderLayer):
         earlier = cache.length if cache else 0
         if cache:
             cache.extend(memory)
-        positions = torch.arange(earlier, earlier + source.shape[1], device=x.device)
+        (keys, values), dropout = memory, attention.dropout if self.training else 0.0
         if cache and earlier:
-            mixed = cache.attend(queries, positions[read])
+            mixed = cache.attend(queries, torch.arange(earlier, cache.length, device=x.device)[read])
+        elif mask is None:
+            mixed = causal_attention(queries, keys, values, read, dropout)
         else:
-            # The fused causal kernel aligns top-left, so it serves only when every token is a query.
-            causal = mask is None and isinstance(read, slice) and x.shape[1] == source.shape[1]
-            if mask is not None:
-                mask = take(mask, read)[:, None]
-            elif not causal:
-                mask = (positions <= positions[read].unsqueeze(-1)).view(-1, 1, x.shape[1], len(positions))
-            dropout = attention.dropout if self.training else 0.0
-            keys, values = memory
-            mixed = F.scaled_dot_product_attention(queries, keys, values, mask, dropout, is_causal=causal)
+            mixed = F.scaled_dot_product_attention(queries, keys, values, take(mask, read)[:, None], dropout)
         return self.dropout1(attention.out_proj(mixed.transpose(1, 2).flatten(2)))
 
 

@@ -117,7 +117,7 @@ def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
         )
     if name == "physionet":
         lines.append(
-            "  Fold {fold}, missing ratio {missing_ratio}, {train_size} training patients. CSDI averages five "
-            "folds and trains on 2797.".format(**protocol)
+            "  Fold {fold}, missing ratio {missing_ratio}, {train_size} training patients. "
+            "CSDI averages five folds and trains on 2797.".format(**protocol)
         )
     return lines

@@ -38,7 +38,7 @@ def read(path: str) -> dict[str, Any]:
 def job_for(
     benchmark: Benchmark, recipe: str, minutes: float | None, speed: float, on_cpu: bool
 ) -> dict[str, Any]:
-    """`speed` is the device's, where two CPU cores with bfloat16 are 1: the tuned files are sized for those."""
+    """The tuned files are sized for a `speed` of 1: two CPU cores with bfloat16."""
     tuned = read(f"tuned/{benchmark.tuned}")
     own_minutes = tuned["train"]["max_minutes"]
     job = tuned if recipe == "tuned" else read(f"paper/{benchmark.paper}")

@@ -62,7 +62,7 @@ class DensityTask(Task):
     model: DensityModel
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
-        # The paper's recipe keeps its data; the floor under a new mixture's deviations hides the grid from it.
+        # The paper's recipe keeps its data: the floor under a new mixture's deviations hides the grid.
         super().__init__(model, data.off_grid() if model.spec.settings.recipe == "tuned" else data, settings)
         self.test_passes = settings.ensemble_orders
         with seeded(EVAL_SEED, torch.device("cpu")):

@@ -1,0 +1,68 @@
+"""Causal attention, by the fastest route for the device."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+BLOCK = 224  # Queries at a time: their scores stay in the processor's cache.
+
+
+def causal_attention(
+    queries: Tensor, keys: Tensor, values: Tensor, read: slice | Tensor, dropout: float
+) -> Tensor:
+    """Tensors are (batch, heads, tokens, width). The queries are those of the tokens that `read` selects."""
+    positions = torch.arange(keys.shape[2], device=keys.device)
+    if isinstance(read, slice):
+        if queries.is_cpu and queries.dtype == torch.bfloat16 and len(positions) > 2 * BLOCK and not dropout:
+            return _InBlocks.apply(queries, keys, values, positions[read])
+        if queries.shape[2] == len(positions):  # The fused kernel's own mask aligns top-left.
+            return F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout, is_causal=True)
+    mask = (positions <= positions[read][..., None]).view(-1, 1, queries.shape[2], len(positions))
+    return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
+
+
+class _InBlocks(torch.autograd.Function):
+    """The CPU's fused kernel gains little from bfloat16, and plain products do. Like that kernel, this keeps
+    no weights for the backward pass, but computes them again."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor, positions: Tensor) -> Tensor:
+        queries, keys, values = (
+            (queries * queries.shape[-1] ** -0.5).contiguous(),
+            keys.contiguous(),
+            values.contiguous(),
+        )
+        ctx.save_for_backward(queries, keys, values, positions)
+        blocks = (
+            _weights(q, keys, at)
+            for q, at in zip(queries.split(BLOCK, 2), positions.split(BLOCK), strict=True)
+        )
+        return torch.cat([weights @ values[:, :, : weights.shape[-1]] for weights in blocks], dim=2)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        queries, keys, values, positions = ctx.saved_tensors
+        to_queries, to_keys, to_values = [], torch.zeros_like(keys), torch.zeros_like(values)
+        for q, g, at in zip(
+            queries.split(BLOCK, 2), gradient.split(BLOCK, 2), positions.split(BLOCK), strict=True
+        ):
+            weights = _weights(q, keys, at)
+            seen = slice(weights.shape[-1])
+            to_scores = torch.ops.aten._softmax_backward_data(
+                g @ values[:, :, seen].mT, weights, -1, weights.dtype
+            )
+            to_queries.append(to_scores @ keys[:, :, seen])
+            to_keys[:, :, seen] += to_scores.mT @ q
+            to_values[:, :, seen] += weights.mT @ g
+        return torch.cat(to_queries, dim=2) * queries.shape[-1] ** -0.5, to_keys, to_values, None
+
+
+def _weights(queries: Tensor, keys: Tensor, positions: Tensor) -> Tensor:
+    first, end = int(positions[0]), int(positions[-1]) + 1
+    scores = queries @ keys[:, :, :end].mT
+    scores[..., first:] += torch.where(torch.arange(first, end) > positions[:, None], -torch.inf, 0.0).to(
+        scores.dtype
+    )
+    return scores.softmax(-1)

@@ -3,6 +3,8 @@
 nohup python3 train_deformer.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
 
+from dataclasses import replace
+
 import deformer
 from deformer import datasets
 from deformer.errors import plain_errors
@@ -13,8 +15,9 @@ def main() -> None:
     with Job.from_command_line("image") as job:
         images = job.load_data()  # Any Dataset of (N, height, width) or (N, 3, height, width) will do.
         model = deformer.build_model(job.model_spec(images), job.settings.train.seed)
-        results = deformer.train(job, deformer.DensityTask(model, images, job.settings.train))
-    baseline = datasets.independent_nll(images)
+        task = deformer.DensityTask(model, images, job.settings.train)
+        results = deformer.train(job, task)
+    baseline = datasets.independent_nll(replace(images, test=images.test[task.test_rows]))
     print(f"Test NLL {results['test']['nll']:.2f} nats per image; independent pixels give {baseline:.2f}.")
 
 

@@ -10,7 +10,7 @@ from deformer.training.job import Job
 
 def main() -> None:
     with Job.from_command_line("tabular") as job:
-        table = job.load_data()  # Any Dataset of (N, columns) will do.
+        table = job.load_data()  # Or a Dataset of your own: see docs/python.md.
         model = deformer.build_model(job.model_spec(table), job.settings.train.seed)
         results = deformer.train(job, deformer.DensityTask(model, table, job.settings.train))
     for column, nll in results["test"].get("nll_by_column", {}).items():

@@ -38,7 +38,7 @@ def run(*arguments: object) -> tuple[str, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{arguments} failed")
-    return output, usage.ru_maxrss / 1024
+    return output, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def train(kind: str, experiments: Path) -> tuple[float, float]:

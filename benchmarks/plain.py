@@ -1,11 +1,14 @@
 """The paper's models as its description reads: stock modules, float32, a dense mask, and plain Adam.
 
+Today's torch recognises the causal mask and fuses the attention, so this is faster than the 2021 code was.
+
 `paper_speed.py` runs this file as the baseline. It prints one number, in seconds:
 
     python benchmarks/plain.py KIND STEPS    the mean training step, after two to warm up
     python benchmarks/plain.py pass PASSES   one full pass over an image, which a sampled pixel costs
 """
 
+import functools
 import math
 import sys
 import time
@@ -18,6 +21,7 @@ from torch import Tensor, nn
 from deformer import datasets
 
 WIDTH, EMBED, COMPONENTS, WARM_UP = 512, 20, 150, 2
+dense_mask = functools.cache(nn.Transformer.generate_square_subsequent_mask)
 
 
 class Plain(nn.Module):
@@ -32,14 +36,12 @@ class Plain(nn.Module):
         layer = nn.TransformerEncoderLayer(WIDTH, 8, 2048, dropout)
         self.encoder = nn.TransformerEncoder(layer, 6, enable_nested_tensor=False)
         self.head = nn.Linear(WIDTH, outputs)
-        self.mask = nn.Transformer.generate_square_subsequent_mask(1568)
 
     def token(self, which: int, *parts: Tensor) -> Tensor:
         return self.mlps[which](torch.cat(parts, -1)) * math.sqrt(WIDTH)
 
     def causal(self, tokens: Tensor) -> Tensor:
-        n = tokens.shape[1]
-        return self.head(self.encoder(tokens.transpose(0, 1), self.mask[:n, :n]).transpose(0, 1))
+        return self.head(self.encoder(tokens.transpose(0, 1), dense_mask(tokens.shape[1])).transpose(0, 1))
 
     def interleaved(self, identity: Tensor, values: Tensor) -> Tensor:
         pairs = [self.token(0, identity), self.token(1, identity, values[..., None])]

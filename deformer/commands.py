@@ -78,8 +78,7 @@ def sample(model: Path, n: int, given: Path | None, out: Path | None, seed: int)
     if known is None:
         x = predictor.sample(n, seed=seed).numpy()
     else:
-        # The model works in float32, so the known cells come from the file, with all their digits.
-        x = np.where(np.isnan(known), predictor.impute(known, draws=n, seed=seed).numpy(), known)
+        x = predictor.impute(known, draws=n, seed=seed).numpy()
         x = x.reshape(n, -1, *spec.shape).swapaxes(0, 1).reshape(-1, *spec.shape)
     if spec.levels:
         x = x.round().astype(np.min_scalar_type(spec.levels - 1))

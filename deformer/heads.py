@@ -87,7 +87,10 @@ class ColumnBitHead(nn.Module):
 
 
 class HistogramHead(nn.Module):
-    """A softmax over each column's own bins. Logits sum coarse and fine hats, so they start smooth."""
+    """A softmax over each column's own bins. Logits sum coarse and fine hats, so they start smooth.
+
+    Its product may run in bfloat16, because the resolution lies in the edges and not in the logits.
+    """
 
     edges: Tensor
     basis: Tensor

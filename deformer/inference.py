@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from deformer.allocator import keep_freed_memory
 from deformer.cache import Cache
 from deformer.deformer import DensityModel, Model, SeriesModel
+from deformer.distributions import Quantiles
 from deformer.errors import DeformerError
 from deformer.precision import autocast
 from deformer.settings import Precision
@@ -56,12 +57,14 @@ class Predictor(nn.Module):
     batch internally, and return CPU tensors without gradients.
     """
 
-    def __init__(self, model: Model, precision: Precision = "float32", batch_size: int | None = None) -> None:
+    def __init__(
+        self, model: Model, precision: Precision | None = None, batch_size: int | None = None
+    ) -> None:
+        """Without `precision`, scores and point estimates are in float32, and draws run as training does."""
         super().__init__()
-        self.model, self.spec, self.precision = model, model.spec, precision
-        self.batch_size = batch_size
-        # Draws run as training did. Imported weights were trained in float32, on large raw inputs.
-        self.draw_precision: Precision = "float32" if self.spec.imported else "auto"
+        self.model, self.spec, self.batch_size = model, model.spec, batch_size
+        self.precision: Precision = precision or "float32"
+        self.draw_precision: Precision = precision or model.spec.safe_precision("auto")
         keep_freed_memory()
 
     def log_prob(self, x: Any, order: Any = None) -> Tensor:
@@ -103,21 +106,13 @@ class Predictor(nn.Module):
 
         With `draws`, return that many joint draws instead, stacked on a new first axis.
         """
-        flat = self._flatten(x)
-        if draws is not None:
+        flat, given = self._flatten(x), _as_tensor(x)
+        if draws is None:
+            filled = self._medians(flat, order).view(given.shape)
+        else:
             orders = None if order is None else self._orders(order, len(flat)).repeat(draws, 1)
-            return self._draw(flat.repeat(draws, 1), orders, seed).view(draws, *np.shape(x))
-        if isinstance(self.model, SeriesModel):
-            quantiles = self.quantiles(flat, flat.isnan())
-            return flat.masked_scatter(flat.isnan(), quantiles[:, quantiles.shape[1] // 2]).view(np.shape(x))
-        filled = flat.clone()
-        with self._evaluating():
-            orders = self._orders(order, len(flat))
-            for rows in self._batches(len(flat)):
-                values, cells, known = _known_first(flat[rows], orders[rows], self.model.device)
-                medians = self.model(values, cells, known=known).median
-                filled[rows] = torch.empty_like(medians).scatter_(1, cells, medians).cpu()
-        return filled.where(flat.isnan(), flat).view(np.shape(x))
+            filled = self._draw(flat.repeat(draws, 1), orders, seed).view(draws, *given.shape)
+        return filled.where(given.isnan(), given)  # Which keeps all the digits of float64 input.
 
     def quantiles(self, x: Any, asked: Any) -> Tensor:
         """For a series model, the predicted quantiles of `x[asked]`, whose values it is not shown.
@@ -135,17 +130,35 @@ class Predictor(nn.Module):
             ]
         return torch.cat(parts).cpu()
 
+    def _medians(self, flat: Tensor, order: Any) -> Tensor:
+        if isinstance(self.model, SeriesModel):
+            return flat.masked_scatter(flat.isnan(), Quantiles(self.quantiles(flat, flat.isnan())).median)
+        filled, orders = torch.empty_like(flat), self._orders(order, len(flat))
+        with self._evaluating():
+            for rows in self._batches(len(flat)):
+                values, cells, known = _known_first(flat[rows], orders[rows], self.model.device)
+                medians = self.model(values, cells, known=known).median
+                filled[rows] = torch.empty_like(medians).scatter_(1, cells, medians).cpu()
+        return filled
+
     def _draw(self, flat: Tensor, order: Any, seed: int | None) -> Tensor:
         model = self._density_model()
         tokens = model.n_cells * model.tokens_per_cell
-        cache_bytes = 8 * tokens * self.spec.settings.d_model * model.transformer.attending
+        attending = model.transformer.attending
+        cache_bytes = 8 * tokens * self.spec.settings.d_model * attending
         size = min(CACHE_BYTES // max(cache_bytes, 1), self._batch_values() // (8 * model.n_cells), 4096)
+        if attending:  # The first pass is as large as the cells that it reads.
+            read = max((~flat.isnan()).sum(1).tolist(), default=0)
+            size = min(size, 16 * self._batch_size(read + 1))
         filled = torch.empty_like(flat)
         with self._evaluating(self.draw_precision), seeded(seed, model.device):
             orders = random_orders(*flat.shape) if order is None else self._orders(order, len(flat))
             for rows in self._batches(len(flat), max(size, 1)):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
                 cache = Cache(tokens)
+                cache.cells = (
+                    0 if attending else int(known.min())
+                )  # Without attention, there is nothing to read.
                 # The first pass reads all the cells that every example knows; later ones take one cell.
                 for k in range(int(known.min()), model.n_cells):
                     drawn = model(values[:, : k + 1], cells[:, : k + 1], cache=cache).sample()[:, -1]
@@ -167,10 +180,12 @@ class Predictor(nn.Module):
     def _batch_values(self) -> int:
         return BATCH_VALUES.get(self.model.device.type, BATCH_VALUES["cpu"])
 
+    def _batch_size(self, cells: int) -> int:
+        per_cell = max(self.spec.settings.dim_feedforward, 4 * self.spec.settings.d_model)
+        return max(self._batch_values() // (cells * per_cell), 1)
+
     def _batches(self, examples: int, size: int | None = None) -> Iterator[slice]:
-        settings = self.spec.settings
-        per_token = max(settings.dim_feedforward, 4 * settings.d_model)
-        size = self.batch_size or size or max(self._batch_values() // (self.model.n_cells * per_token), 1)
+        size = self.batch_size or size or self._batch_size(self.model.n_cells)
         return (slice(start, start + size) for start in range(0, examples, size))
 
     def _density_model(self) -> DensityModel:
@@ -205,7 +220,14 @@ class Predictor(nn.Module):
 
 
 def _as_tensor(x: Any) -> Tensor:
-    return x.detach().cpu() if isinstance(x, Tensor) else torch.from_numpy(np.array(x))
+    if isinstance(x, Tensor):
+        return x.detach().cpu()
+    try:
+        # A frame's missing values and a list's None become NaN.
+        array = x.to_numpy(float, na_value=np.nan) if hasattr(x, "columns") else np.asarray(x)
+        return torch.from_numpy(np.array(array, dtype=None if array.dtype.kind in "biuf" else float))
+    except (TypeError, ValueError) as error:
+        raise DeformerError(f"examples must be an array of numbers: {error}") from None
 
 
 def _known_first(x: Tensor, order: Tensor, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:

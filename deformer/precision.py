@@ -14,16 +14,16 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def uses_bfloat16(precision: Precision, device: torch.device) -> bool:
-    return precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
+def dtype_name(precision: Precision, device: torch.device) -> str:
+    return ("bfloat16" if has_bfloat16(device) else "float32") if precision == "auto" else precision
 
 
 def autocast(precision: Precision, device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(precision, device))
+    return torch.autocast(device.type, torch.bfloat16, enabled=dtype_name(precision, device) == "bfloat16")
 
 
 def float32(like: torch.Tensor) -> AbstractContextManager[object]:
-    """For continuous values and heads: eight bits of mantissa cannot resolve a sharp density."""
+    """For continuous values and parameters: eight bits of mantissa cannot resolve a sharp density."""
     return torch.autocast(like.device.type, enabled=False)
 
 

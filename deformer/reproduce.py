@@ -62,12 +62,15 @@ def reproduce(
         )
 
 
-def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any], folder: Path) -> Path:
+def device_speed() -> float:
     device = storage.default_device()
-    speed = GPU_SPEED
-    if device.type == "cpu":
-        speed = (torch.get_num_threads() / 2) ** 0.7 * (1 if has_bfloat16(device) else 0.35)
-    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, speed, device.type == "cpu")
+    if device.type == "cuda":
+        return GPU_SPEED
+    return (torch.get_num_threads() / 2) ** 0.7 * (1 if has_bfloat16(device) else 0.35)
+
+
+def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any], folder: Path) -> Path:
+    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), not torch.cuda.is_available())
     job["train"] |= keys
     check_job(job, BENCHMARKS[name].kind)
     text, path = yaml.safe_dump(job, sort_keys=False).encode(), find_job_file(folder)
@@ -107,6 +110,8 @@ def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
         if not protocol.get("subset"):
             lines += [f"    {value:9g}  {source}" for source, value in published.get(score, {}).items()]
 
+    if results["eval_precision"] != "float32":
+        lines.append("  The test ran in bfloat16; `deformer score` repeats it in float32.")
     if protocol.get("subset"):
         lines.append("  This is a smoke run on a subset of the data, not a result.")
     if protocol.get("reconstruction"):

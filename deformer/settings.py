@@ -14,6 +14,7 @@ from deformer import datasets
 from deformer.errors import DeformerError
 
 FORMAT_VERSION = 1
+BUDGETS = ("max_steps", "max_epochs", "max_minutes")
 
 Kind = Literal["image", "tabular", "ardm", "csdi"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -67,7 +68,7 @@ class TrainSettings(Section):
 
     @property
     def has_budget(self) -> bool:
-        return any(limit is not None for limit in (self.max_steps, self.max_epochs, self.max_minutes))
+        return any(getattr(self, key) is not None for key in BUDGETS)
 
 
 class ModelSettings(Section):
@@ -176,7 +177,7 @@ def check_job(job: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> Jo
     recipe = "tuned" if model.get("recipe") == "tuned" else "paper"
     train = _TRAIN_DEFAULTS.get((recipe, kind), {}) | train
     if recipe == "tuned":
-        budget = any(train.get(key) is not None for key in ("max_steps", "max_epochs", "max_minutes"))
+        budget = any(train.get(key) is not None for key in BUDGETS)
         train = _TUNED_TRAINING | {"schedule": "linear" if budget else "plateau"} | train
 
     problems = list(_recipe_problems(train, model, kind, recipe, _DATASETS[kind] + own_datasets))
@@ -232,3 +233,7 @@ class ModelSpec(Section):
     settings: ModelSettings
     # Weights that began in the original expect its unscaled inputs, and no floor under their deviations.
     imported: bool = False
+
+    def safe_precision(self, precision: Precision) -> Precision:
+        """Imported weights grew up in float32, on raw inputs that make large activations."""
+        return "float32" if self.imported and precision == "auto" else precision

@@ -94,7 +94,7 @@ def _describe_original(path: Path, weights: Weights, mask: Tensor | None) -> Mod
     kind: Kind
     shape: tuple[int, ...]
     levels = None
-    if "final_layer.weight" in weights:
+    if path.name == ORIGINAL_CSDI_WEIGHTS and "final_layer.weight" in weights:
         kind, shape = "csdi", (48, len(weights["idx_embedding.weight"]))
     elif mask is not None and "mix_predictor.weight" in weights:
         kind = "ardm" if "dummy_embedding" in weights else "tabular"

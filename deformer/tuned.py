@@ -14,6 +14,7 @@ from deformer.context import NEVER, BitsContext, ImageContext, NumbersContext, e
 from deformer.deformer import DensityModel, SeriesModel, series_cells
 from deformer.distributions import Quantiles
 from deformer.encoder import Encoder, round_up
+from deformer.errors import DeformerError
 from deformer.heads import ColumnBitHead, DiscreteHead, HistogramHead, IntensityHead
 from deformer.precision import float32
 from deformer.series_context import SeriesContext
@@ -124,6 +125,8 @@ class TunedImage(TunedDensity):
 class TunedTabular(TunedDensity):
     def __init__(self, spec: ModelSpec) -> None:
         (columns,), settings = spec.shape, spec.settings
+        if spec.levels not in (None, 2):
+            raise DeformerError(f"the tuned table model takes numbers or bits, not {spec.levels} levels")
         if spec.levels:
             super().__init__(spec, BitsContext(spec), ColumnBitHead(settings.width, columns))
         else:

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -224,6 +225,16 @@ def test_a_tuned_series_prediction_ignores_what_else_is_asked(recipe):
     torch.testing.assert_close(model.quantiles(x, some), among_all, atol=1e-4, rtol=1e-4)
 
 
+def test_frames_and_lists_keep_their_digits_and_gaps():
+    model = Predictor(make("tuned0", *DATA["numbers"]))
+    frame = pd.DataFrame({"a": [0.1, 0.2], "b": pd.array([1, None]), "c": [True, False], "d": [np.nan, 0.3]})
+    filled = model.impute(frame)
+    assert filled[:, 0].tolist() == [0.1, 0.2] and filled.isfinite().all()
+    assert model.impute([[0.1, 1, 1, None], [0.2, None, 0, 0.3]]).equal(filled)
+    assert model.impute(frame, draws=3)[:, :, 0].tolist() == [[0.1, 0.2]] * 3
+    assert model.log_prob(frame[:0]).shape == (0,) and model.sample(0).shape == (0, 4)
+
+
 def test_a_seed_repeats_draws_and_leaves_the_global_generator_alone():
     model, state = Predictor(make("paper", *DATA["numbers"])), torch.get_rng_state()
     first, again, other = (model.sample(3, seed=seed) for seed in (1, 1, 2))
@@ -234,6 +245,7 @@ def test_a_seed_repeats_draws_and_leaves_the_global_generator_alone():
     ("x", "order", "message"),
     [
         (np.zeros((2, 5)), None, "shape"),
+        ([["a"] * 6], None, "array of numbers"),
         (np.zeros((2, 1, 2, 3)), None, "shape"),
         (np.full((2, 6), 255), None, "from 0 to 2"),
         (np.full((2, 6), 0.5), None, "whole numbers"),

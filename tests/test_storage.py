@@ -103,3 +103,10 @@ def test_a_failed_write_keeps_the_old_file(job):
         file.write(b"new")
         raise OSError(28, "No space left on device")
     assert [p.read_text() for p in job.iterdir()] == ["old"]
+
+
+def test_new_series_weights_are_not_taken_for_the_originals(job):
+    run(job, "csdi", max_steps=1)
+    (job / "model.json").unlink()
+    with pytest.raises(DeformerError, match=r"model\.json"):
+        deformer.load(job)

@@ -31,8 +31,12 @@ BENCHMARKS = {
 GROUPS = {"twenty": TWENTY, "paper": ("mnist", "power", "power-ardm", "physionet")}
 
 
+def text(path: str) -> str:
+    return resources.files(__name__).joinpath(f"{path}.yaml").read_text("utf-8")
+
+
 def read(path: str) -> dict[str, Any]:
-    return yaml.safe_load(resources.files(__name__).joinpath(f"{path}.yaml").read_bytes())
+    return yaml.safe_load(text(path))
 
 
 def job_for(
@@ -45,15 +49,15 @@ def job_for(
     train, model = job["train"], job["model"]
     train |= {"dataset": benchmark.dataset, "max_minutes": minutes or own_minutes}
     if recipe == "paper":
+        if benchmark.dataset in TWENTY:
+            train["batch_size"] = 1  # Their rows are as long as images.
         if on_cpu:
             train["eval_examples"] = benchmark.paper_cpu_examples
         return job
 
     compute = speed * train["max_minutes"] / own_minutes
-    if minutes or compute > 1:
-        train.pop("max_steps", None)
-    # A cap on epochs marks data that runs out before time does; a larger model would only overfit.
-    compute = min(compute, 1) if "max_epochs" in train else compute
+    # A cap on steps marks data that runs out before time does; a larger model would only overfit.
+    compute = min(compute, 1) if "max_steps" in train else compute
     if model.get("recipe") == "tuned":
         growth = min(compute**0.22, 3)
         for key in ("width", "dim_feedforward"):

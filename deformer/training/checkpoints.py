@@ -44,6 +44,8 @@ class Checkpoints:
         if not spec_file.exists() or progress.validated_step < 0:
             write_json(spec_file, spec)
         if progress.best_step == progress.step and not self._best_is_current():
+            if (self.folder / storage.WEIGHTS).exists():
+                _keep_copy(self.folder / storage.WEIGHTS)  # It may be a user's, and not just an earlier best.
             self._save_best()
         if progress.best_step >= 0 and not (self.folder / storage.WEIGHTS).exists():
             raise self._best_is_gone()

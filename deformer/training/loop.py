@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from deformer.files import write_json
 from deformer.inference import reseed, seeded
-from deformer.precision import autocast, uses_bfloat16
+from deformer.precision import autocast, dtype_name
 from deformer.training import report
 from deformer.training.checkpoints import RESULTS, VALIDATION_KEYS, Checkpoints, diverged
 from deformer.training.job import Job
@@ -35,22 +35,19 @@ def train(job: Job, task: Task) -> dict[str, Any]:
     """
     say(task.model)
     say(f"Parameters: {sum(parameter.numel() for parameter in task.model.parameters())}")
-    # Momentum that has decayed to denormal numbers slows a CPU several times over.
-    torch.set_flush_denormal(True)
     try:
         with seeded(job.settings.train.seed, task.device), Signals() as signals:
             return Loop(job, task, signals).run()
     except Interrupted as stop:
         say(f"Stopped by {stop.signal.name}. The state is saved: run the same command to resume.")
         raise SystemExit(128 + stop.signal) from None
-    finally:
-        torch.set_flush_denormal(False)
 
 
 class Loop:
     def __init__(self, job: Job, task: Task, signals: Signals) -> None:
         self.job, self.task, self.signals, self.settings = job, task, signals, job.settings.train
         self.optimizer = Optimizer(list(task.model.parameters()), task.model.matrices(), self.settings)
+        self.precision = task.model.spec.safe_precision(self.settings.precision)
         self.schedule = Schedule(self.settings, len(task.train_data))
         self.checkpoints = Checkpoints(job, task.model, self.optimizer, task.data.digest())
         self.progress = self.checkpoints.restore()
@@ -137,7 +134,7 @@ class Loop:
             self._read_losses()
 
     def _backward(self, rows: Tensor) -> tuple[Tensor, Tensor | int]:
-        with autocast(self.settings.precision, self.task.device):
+        with autocast(self.precision, self.task.device):
             total, count = self.task.loss(rows)
         (total / count).backward()  # With a count of 0 the sum is empty, and no gradient reaches a weight.
         return total.detach(), count
@@ -214,6 +211,7 @@ class Loop:
             "stop_reason": reason,
             "parameters": sum(parameter.numel() for parameter in task.model.parameters()),
             "protocol": sizes | task.data.protocol | examples,
+            "eval_precision": dtype_name(self.settings.eval_precision, task.device),
             "settings": self.job.settings.model_dump(),
             "hardware": report.hardware(task.device),
             "versions": report.versions(),
@@ -221,7 +219,7 @@ class Loop:
 
     def _announce_device(self) -> None:
         task, settings = self.task, self.settings
-        precision = "bfloat16" if uses_bfloat16(settings.precision, task.device) else "float32"
+        precision = dtype_name(self.precision, task.device)
         if task.device.type == "cuda":
             say(f"Training on {report.hardware(task.device)['name']}, in {precision}.")
             return

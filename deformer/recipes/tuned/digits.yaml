@@ -5,7 +5,6 @@ train:
   weight_decay: 0.05
   max_minutes: 1.5
   max_steps: 3000
-  max_epochs: 30
   epoch_steps: 400
 model:
   recipe: tuned

@@ -6,8 +6,8 @@ train:
   learning_rate: 0.005
   weight_decay: 0.15
   max_minutes: 10
-  max_epochs: 400
-  epoch_steps: 19
+  max_steps: 8000
+  epoch_steps: 250
 model:
   recipe: tuned
   width: 256

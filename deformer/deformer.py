@@ -25,8 +25,6 @@ from deformer.settings import ModelSpec
 
 
 class Model(nn.Module):
-    transformer: Encoder
-
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.spec, self.n_cells = spec, math.prod(spec.shape)
@@ -40,10 +38,14 @@ class Model(nn.Module):
 
     def matrices(self) -> list[Tensor]:
         """The hidden layers' weights, which Muon may train. Embeddings and heads need Adam."""
-        return [parameter for parameter in self.transformer.parameters() if parameter.ndim == 2]
+        encoders = (module for module in self.modules() if isinstance(module, Encoder))
+        return [
+            parameter for encoder in encoders for parameter in encoder.parameters() if parameter.ndim == 2
+        ]
 
 
 class DensityModel(Model):
+    transformer: Encoder
     tokens_per_cell = 1
 
     def forward(
@@ -172,6 +174,10 @@ class SeriesModel(Model):
     def forward(self, x: Tensor, asked: Tensor) -> Distribution:
         """Predict `x[asked]` from the other cells of (batch, hours, variables) that are not NaN."""
         raise NotImplementedError
+
+    def losses(self, x: Tensor, hidden: Tensor) -> Tensor:
+        """The quantile loss of each hidden cell, or of a random share of them."""
+        return self(x, hidden).pinball(x[hidden])
 
 
 def series_cells(x: Tensor, asked: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import yaml
 
-from deformer import recipes, storage
+from deformer import datasets, recipes, storage
 from deformer.errors import DeformerError
 from deformer.files import atomic_write, experiments_dir
 from deformer.precision import has_bfloat16
@@ -71,6 +71,8 @@ def device_speed() -> float:
 
 def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any], folder: Path) -> Path:
     job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), not torch.cuda.is_available())
+    if recipe == "tuned" and name in datasets.TWENTY:
+        job["train"]["max_steps"] = min(job["train"]["max_steps"], len(datasets.load(name).train))
     job["train"] |= keys
     check_job(job, BENCHMARKS[name].kind)
     text, path = yaml.safe_dump(job, sort_keys=False).encode(), find_job_file(folder)

@@ -90,6 +90,7 @@ class ModelSettings(Section):
     bins: Annotated[Count, Field(ge=2)] = 256
     cells_per_example: Size = 64
     lookahead: Amount = 3.0
+    members: Size = 1
 
     @property
     def d_model(self) -> int:
@@ -112,7 +113,7 @@ class JobSettings(Section):
 _PAPER_MODEL_KEYS = ("mlp_layers", "nhead", "dim_feedforward", "num_layers", "dropout")
 _ONLY_IN_RECIPE = {
     "paper": {"mlp_layers", "idx_embed_dim", "mix_comps"},
-    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example", "lookahead"},
+    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example", "lookahead", "members"},
 }
 _DATASETS = {
     "image": datasets.IMAGES,
@@ -198,6 +199,8 @@ def _recipe_problems(
 ) -> Iterator[str]:
     if "dataset" in train and train["dataset"] not in names:
         yield f"train.dataset: the {kind} model takes {', '.join(names)}, not {train['dataset']!r}"
+    if "members" in model and kind != "csdi":
+        yield "model.members applies only to series"
     if recipe == "tuned" and kind == "ardm":
         yield "model.recipe: the tuned table model is trained by train_deformer_tabular.py"
     for other, keys in _ONLY_IN_RECIPE.items():

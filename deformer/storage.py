@@ -15,7 +15,8 @@ from deformer.errors import DeformerError
 from deformer.files import atomic_write
 from deformer.inference import Predictor, seeded
 from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
-from deformer.tuned import TunedImage, TunedSeries, TunedTabular
+from deformer.tuned import TunedImage, TunedTabular
+from deformer.tuned_series import TunedSeries
 
 WEIGHTS, SPEC = "best_params.pth", "model.json"
 ORIGINAL_CSDI_WEIGHTS = "csdi_best_params.pth"

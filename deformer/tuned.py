@@ -11,13 +11,11 @@ from torch.distributions import Distribution
 
 from deformer.cache import Cache
 from deformer.context import NEVER, BitsContext, ImageContext, NumbersContext, embedding
-from deformer.deformer import DensityModel, SeriesModel, series_cells
-from deformer.distributions import Quantiles
-from deformer.encoder import Encoder, round_up
+from deformer.deformer import DensityModel
+from deformer.encoder import Encoder
 from deformer.errors import DeformerError
 from deformer.heads import ColumnBitHead, DiscreteHead, HistogramHead, IntensityHead
 from deformer.precision import float32
-from deformer.series_context import SeriesContext
 from deformer.settings import ModelSpec
 
 
@@ -140,42 +138,3 @@ class TunedTabular(TunedDensity):
             self.head.edges.copy_(self.context.get_buffer("edges"))
         elif isinstance(self.head, ColumnBitHead):
             self.head.bias.data.copy_(self.context.get_buffer("mean").logit(1e-4)[:, None])
-
-
-class TunedSeries(SeriesModel):
-    """Predicts 19 quantiles, as offsets from linear interpolation. Asked cells never see each other."""
-
-    QUANTILES = 19
-
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec)
-        self.context, self.transformer = SeriesContext(spec), Encoder(spec.settings)
-        self.head = nn.Linear(spec.settings.width, self.QUANTILES + 2 * spec.settings.neighbours)
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
-
-    def prepare(self, train: Tensor) -> None:
-        self.context.prepare(train)
-
-    def matrices(self) -> list[Tensor]:
-        inputs = [layer.weight for layer in self.context.children() if isinstance(layer, nn.Linear)]
-        return super().matrices() + inputs
-
-    def forward(self, x: Tensor, asked: Tensor) -> Distribution:
-        attending = self.transformer.attending  # Visible cells need tokens only if a layer attends to them.
-        example, query, hour, variable = series_cells(
-            x if attending else torch.full_like(x, torch.nan), asked
-        )
-        n = len(query)
-        padded = (F.pad(index, (0, round_up(n) - n)) for index in (example, hour, variable))
-        tokens, base, departures = self.context(x.masked_fill(asked, torch.nan), *padded)
-        if attending:
-            encoded = self.transformer.encode_sets(tokens[:n], example, query, queries_visible=False)
-        else:
-            encoded = self.transformer(tokens[None])[0, :n]
-        with float32(x):
-            offsets, pulls = (0.3 * self.head(encoded.float())).tensor_split([self.QUANTILES], dim=1)
-        centre = base[:n][query] + (pulls * departures[:n][query].clamp(-5, 5)).sum(1) / 2
-        quantiles = centre[:, None] + offsets + torch.linspace(-0.45, 0.45, self.QUANTILES, device=x.device)
-        units = variable[query, None]
-        return Quantiles(quantiles.sort().values * self.context.spread[units] + self.context.centre[units])

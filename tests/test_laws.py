@@ -16,7 +16,7 @@ from deformer.inference import published_orders, random_orders
 from deformer.settings import ModelSettings, ModelSpec
 
 PAPER = {"mlp_layers": [8, 16], "idx_embed_dim": 4, "mix_comps": 3, "dropout": 0.1}
-TUNED = {"recipe": "tuned", "width": 16, "neighbours": 2, "bins": 8, "dropout": 0.1}
+TUNED = {"recipe": "tuned", "width": 16, "neighbours": 2, "bins": 8, "members": 2, "dropout": 0.1}
 RECIPES = {"paper": PAPER} | {f"tuned{n}": TUNED | {"attention_layers": n} for n in range(3)}
 DATA = {
     "bits": ("image", (2, 2), 2),

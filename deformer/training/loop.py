@@ -54,7 +54,7 @@ class Loop:
         self.clock = self.saved_at = self.reported_at = time.perf_counter()
         self.shuffled: tuple[int, Tensor] | None = None
         # Losses wait on the device, because reading one stalls a GPU.
-        self.unread: list[tuple[Tensor, Tensor | int]] = []
+        self.unread: list[tuple[Tensor, int]] = []
 
     def run(self) -> dict[str, Any]:
         progress, results_file = self.progress, self.job.folder / RESULTS
@@ -133,7 +133,7 @@ class Loop:
         if progress.step % min(1 + progress.step // 20, 100) == 0 or len(self.unread) == 100:
             self._read_losses()
 
-    def _backward(self, rows: Tensor) -> tuple[Tensor, Tensor | int]:
+    def _backward(self, rows: Tensor) -> tuple[Tensor, int]:
         with autocast(self.precision, self.task.device):
             total, count = self.task.loss(rows)
         (total / count).backward()  # With a count of 0 the sum is empty, and no gradient reaches a weight.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from deformer.datasets import Dataset
-from deformer.deformer import DensityModel, Model
+from deformer.deformer import DensityModel, Model, SeriesModel
 from deformer.errors import DeformerError
 from deformer.inference import Predictor, published_orders, random_orders, seeded
 from deformer.metrics import likelihood_scores, series_scores
@@ -45,7 +45,7 @@ class Task(ABC):
         self.test_rows = eval_subset(len(data.test), settings.eval_examples)
 
     @abstractmethod
-    def loss(self, rows: Tensor) -> tuple[Tensor, Tensor | int]:
+    def loss(self, rows: Tensor) -> tuple[Tensor, int]:
         """The summed loss of these training examples, and the number of terms in the sum."""
 
     @abstractmethod
@@ -96,6 +96,8 @@ class DensityTask(Task):
 class SeriesTask(Task):
     """Predict observed cells that are hidden at random. Losses pool all hidden cells."""
 
+    model: SeriesModel
+
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
         super().__init__(model, data, settings)
         splits = {
@@ -108,7 +110,7 @@ class SeriesTask(Task):
                     f"no {split} series has a hidden cell: raise train.eval_examples or missing_ratio"
                 )
 
-    def loss(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def loss(self, rows: Tensor) -> tuple[Tensor, int]:
         if self.model.spec.settings.recipe == "paper":
             rows = torch.randint_like(rows, len(self.train_data))  # The paper draws with replacement.
         x = self.train_data[rows]
@@ -117,7 +119,8 @@ class SeriesTask(Task):
         count = (observed.sum(1, keepdim=True).double() * self.settings.missing_ratio).ceil().long()
         threshold = draws.sort().values.gather(1, (count - 1).clamp(min=0))
         hidden = (observed & (draws <= threshold)).view_as(x)
-        return self.model(x, hidden).pinball(x[hidden]).sum(), hidden.sum()
+        losses = self.model.losses(x, hidden)
+        return losses.sum(), len(losses)
 
     def _scores(self, x: np.ndarray, hidden: np.ndarray | None, rows: np.ndarray) -> TestReport:
         assert hidden is not None

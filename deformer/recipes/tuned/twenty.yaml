@@ -1,12 +1,12 @@
-# One file for all of the Twenty Datasets.
+# One file for all of the Twenty Datasets. A set with fewer rows than steps gets a step for each row.
 train:
   dataset: nltcs
   batch_size: 64
   learning_rate: 0.005
   weight_decay: 0.05
   max_minutes: 3
-  max_steps: 6000
-  max_epochs: 60
+  max_steps: 5000
+  epoch_steps: 500
   valid_examples: 500
   eval_precision: auto
 model:

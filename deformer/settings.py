@@ -146,7 +146,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 # YAML 1.1 reads 1:30 as 90 and 010 as 8. Numbers stay text until the schema converts or refuses them.
 for _tag in ("int", "float"):
-    _UniqueKeyLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+    _UniqueKeyLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def find_job_file(folder: Path) -> Path:

@@ -73,6 +73,8 @@ def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any
     job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), not torch.cuda.is_available())
     if recipe == "tuned" and name in datasets.TWENTY:
         job["train"]["max_steps"] = min(job["train"]["max_steps"], len(datasets.load(name).train))
+    if "eval_examples" in keys and keys["eval_examples"] < job["train"].get("valid_examples", 0):
+        del job["train"]["valid_examples"]
     job["train"] |= keys
     check_job(job, BENCHMARKS[name].kind)
     text, path = yaml.safe_dump(job, sort_keys=False).encode(), find_job_file(folder)

@@ -14,8 +14,9 @@ from helpers import ROOT, made_up
 import deformer
 from deformer import datasets, recipes
 from deformer.errors import DeformerError
-from deformer.reproduce import comparison, reproduce, run
+from deformer.reproduce import comparison, reproduce, run, write_job
 from deformer.settings import check_job
+from deformer.training.job import Job
 
 NLTCS = Path(__file__).parents[2] / "shared/data/twenty/nltcs.npz"
 SMALL = {"max_steps": 3, "batch_size": 4, "precision": "float32"}
@@ -36,6 +37,15 @@ def test_the_model_grows_with_the_budget_and_the_device():
         return recipes.job_for(recipes.BENCHMARKS["mnist"], "tuned", minutes, speed, True)["model"]["width"]
 
     assert width(1, 1) < width(10, 1) == recipes.read("tuned/mnist")["model"]["width"] < width(10, 30)
+
+
+def test_validation_shrinks_with_the_budget_and_the_examples(job):
+    def validated(minutes, keys):
+        folder = write_job("power", "tuned", minutes, keys, job / f"{minutes}-{len(keys)}")
+        train = Job(folder, "tabular").settings.train
+        return train.valid_examples or train.eval_examples
+
+    assert validated(0.1, {}) < validated(10, {}) / 10 and validated(10, {"eval_examples": 7}) == 7
 
 
 def test_a_run_leaves_an_ordinary_job_and_is_not_repeated(job, capsys):

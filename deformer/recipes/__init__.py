@@ -1,5 +1,6 @@
 """The job files behind `deformer reproduce`, and how they are fitted to a device and a budget."""
 
+import math
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -58,6 +59,8 @@ def job_for(
     compute = speed * train["max_minutes"] / own_minutes
     # A cap on steps marks data that runs out before time does; a larger model would only overfit.
     compute = min(compute, 1) if "max_steps" in train else compute
+    if "valid_examples" in train and compute < 1:  # Or validation would use up a short budget.
+        train["valid_examples"] = math.ceil(train["valid_examples"] * compute**0.7)
     if model.get("recipe") == "tuned":
         growth = min(compute**0.22, 3)
         for key in ("width", "dim_feedforward"):

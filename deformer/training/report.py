@@ -49,5 +49,9 @@ def say_scores(results: dict[str, Any]) -> None:
     say(f"test_loss_best_valid: {results['test_loss']}")
     for name, error in results["standard_errors"].items():
         say(f"test {name}: {results['test'][name]:.4f} +/- {error:.4f}")
+    if not results["best_step"]:
+        say(
+            f"The job took {results['steps']} steps, and the best weights are still those that it began with."
+        )
     if results["protocol"]["test_examples"] < results["protocol"]["test_size"]:
         say("These are scores on {test_examples} of {test_size} test examples.".format(**results["protocol"]))

@@ -86,7 +86,7 @@ class Predictor(nn.Module):
                 log_probs = log_probs.where(
                     torch.arange(model.n_cells, device=model.device) < known[:, None], 0
                 )
-                result[rows] = torch.empty_like(log_probs).scatter_(1, cells, log_probs).cpu()
+                result[rows] = _by_cell(log_probs, cells)
         return result
 
     def log_probs_by_order(self, x: Any, count: int = 10) -> Tensor:
@@ -106,7 +106,8 @@ class Predictor(nn.Module):
 
         With `draws`, return that many joint draws instead, stacked on a new first axis.
         """
-        flat, given = self._flatten(x), _as_tensor(x)
+        given = _as_tensor(x)
+        flat = self._flatten(given)
         if draws is None:
             filled = self._medians(flat, order).view(given.shape)
         else:
@@ -138,7 +139,7 @@ class Predictor(nn.Module):
             for rows in self._batches(len(flat)):
                 values, cells, known = _known_first(flat[rows], orders[rows], self.model.device)
                 medians = self.model(values, cells, known=known).median
-                filled[rows] = torch.empty_like(medians).scatter_(1, cells, medians).cpu()
+                filled[rows] = _by_cell(medians, cells)
         return filled
 
     def _draw(self, flat: Tensor, order: Any, seed: int | None) -> Tensor:
@@ -155,16 +156,14 @@ class Predictor(nn.Module):
             orders = random_orders(*flat.shape) if order is None else self._orders(order, len(flat))
             for rows in self._batches(len(flat), max(size, 1)):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
-                cache = Cache(tokens)
-                cache.cells = (
-                    0 if attending else int(known.min())
-                )  # Without attention, there is nothing to read.
+                cache, first = Cache(tokens), int(known.min())
+                cache.cells = 0 if attending else first  # Without attention, there is nothing to read.
                 # The first pass reads all the cells that every example knows; later ones take one cell.
-                for k in range(int(known.min()), model.n_cells):
+                for k in range(first, model.n_cells):
                     drawn = model(values[:, : k + 1], cells[:, : k + 1], cache=cache).sample()[:, -1]
                     values[:, k] = values[:, k].where(k < known, drawn)
                     cache.cells = k + 1
-                filled[rows] = torch.empty_like(values).scatter_(1, cells, values).cpu()
+                filled[rows] = _by_cell(values, cells)
         return filled
 
     @contextmanager
@@ -236,3 +235,8 @@ def _known_first(x: Tensor, order: Tensor, device: torch.device) -> tuple[Tensor
     unknown = x.gather(1, order).isnan()
     order = order.gather(1, unknown.argsort(dim=1, stable=True))
     return x.gather(1, order).nan_to_num(), order, (~unknown).sum(1)
+
+
+def _by_cell(in_order: Tensor, cells: Tensor) -> Tensor:
+    """Undo `_known_first`: back to the cells' natural order, on the CPU."""
+    return torch.empty_like(in_order).scatter_(1, cells, in_order).cpu()

@@ -54,7 +54,8 @@ def reproduce(
         print("\n".join(comparison(each, results, folder)), end="\n\n", flush=True)
         ensembles.append(results["test"].get("nll_ensemble"))
     if names == GROUPS["twenty"]:
-        theirs = [recipes.read("published")[each]["nll"]["ID-SPN"] for each in names]
+        published = recipes.read("published")
+        theirs = [published[each]["nll"]["ID-SPN"] for each in names]
         wins = sum(ours <= other for ours, other in zip(ensembles, theirs, strict=True))
         print(
             f"Mean nll_ensemble {statistics.mean(ensembles):.2f}, against {statistics.mean(theirs):.2f} for "

@@ -1,0 +1,1 @@
+"""Users' own tables: their files, their columns, and the model that is fitted to them."""

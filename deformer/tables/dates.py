@@ -1,0 +1,197 @@
+"""Dates, times of day and durations as people write them, to and from seconds."""
+
+import datetime as dt
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from deformer.tables.spellings import sample, tidy
+
+Clock = Literal["date", "time", "duration"]
+DAY = 86_400
+EPOCH = dt.datetime(1970, 1, 1)
+ISO = {"date": "%Y-%m-%d %H:%M:%S", "time": "%H:%M:%S", "duration": "[h]:%M:%S"}
+
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_WORDS = {
+    rf"\b{_MONTH}(?![a-z])": "%b",
+    rf"\b{_MONTH}[a-z]+": "%B",
+    r"^(mon|tue|wed|thu|fri|sat|sun)\b": "%a",
+    r"^[a-z]+day\b": "%A",
+}
+# What the numbers in each form of date are. 1 and 2 are the day and the month, in the column's order.
+_DATES = {
+    r"\d{4}([-/.])\d\d?\1\d\d?|\d{4}年\d\d?月\d\d?日": "Ymd",
+    r"\d\d?([-/.]|\. )\d\d?\1\d{4}": "12Y",
+    r"\d\d?([-/])\d\d?\1\d\d|\d\d\.\d\d\.\d\d": "12y",
+    r"(%[aA],? )?(\d\d?\.?[-/ ]%[bB]|%[bB]\.?[-/ ]\d\d?)[.,]?[-/ ]\d{4}": "dY",
+    r"\d\d?[-/ ]%[bB][-/ ]\d\d": "dy",
+    r"(19|20)\d\d[-/]\d\d": "Ym",
+    r"\d\d?/(19|20)\d\d": "mY",
+    r"%[bB][- ]\d{4}": "Y",
+}
+_TIME = re.compile(
+    r"(?P<date>.*?)(?P<joint>^|,? |T)\d\d?(?P<mark>:|\.(?=\d\d\.\d\d$))\d\d(?P<seconds>(?P=mark)\d\d)?"
+    r"(?P<fraction>[.,]\d+)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?))?"
+)
+_DURATION = re.compile(r"(-)?(?:(\d+) days?,? (\+)?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+
+
+def is_compact_date(text: str) -> bool:
+    return bool(_COMPACT.fullmatch(text))
+
+
+def is_time(text: str) -> bool:
+    return bool(_format(text, day_first=True) or _DURATION.fullmatch(text))
+
+
+def _format(text: str, day_first: bool) -> str | None:
+    """The strptime format of one cell. Its time zone stays in the format as it is written."""
+    if len(text) > 50 or not re.search(r"\d", text):
+        return None
+    if is_compact_date(text):
+        return "%Y%m%d"
+    date, time = text, ""
+    if match := _TIME.fullmatch(text):
+        parts = match.groupdict("")
+        date, mark, half = parts["date"], parts["mark"], parts["half"]
+        time = f"{parts['joint']}{'%I' if half else '%H'}{mark}%M{parts['seconds'] and mark + '%S'}"
+        time += (parts["fraction"] and parts["fraction"][0] + "%f") + (half and half[:-2] + "%p")
+        time += parts["zone"]
+        if not date and mark == ":":
+            return time
+        if not date:
+            date, time = text, ""  # 18.00.00 is tried as a date here, and as a time by `Calendar.candidates`.
+    for word, directive in _WORDS.items():
+        date = re.sub(word, directive, date, flags=re.IGNORECASE)
+    for form, fields in _DATES.items():
+        if re.fullmatch(form, date):
+            fields = fields.replace("12", "dm" if day_first else "md")
+            return re.sub(r"\d+", "%{}", date).format(*fields) + time
+    return None
+
+
+def _offset(form: str) -> int:
+    if not (zone := re.search(r"%[MSfp] ?([-+])(\d\d):?(\d\d)?$", form)):
+        return 0
+    return int(zone[1] + "1") * (int(zone[2]) * 3600 + int(zone[3] or 0) * 60)
+
+
+def day_comes_first(form: str) -> bool | None:
+    """None for a format that leaves no doubt."""
+    return {"%d%m": True, "%m%d": False}.get("".join(re.findall(r"%\w", form)[:2]))
+
+
+def time_step(seconds: np.ndarray) -> float:
+    for step in (DAY, 3600, 60, 1, 0.001):
+        if (np.abs(seconds - (seconds / step).round() * step) < 5e-7).all():
+            return step
+    return 0.0
+
+
+def to_seconds(cell: object) -> tuple[float, Clock] | None:
+    """For Python's own dates, times and durations. Dates with a time zone count in UTC."""
+    if isinstance(cell, dt.date | np.datetime64):
+        return pd.Timestamp(cell).timestamp(), "date"
+    if isinstance(cell, dt.time):
+        return cell.hour * 3600 + cell.minute * 60 + cell.second + cell.microsecond / 1e6, "time"
+    if isinstance(cell, dt.timedelta | np.timedelta64):
+        return pd.Timedelta(cell).total_seconds(), "duration"
+    return None
+
+
+def from_seconds(seconds: float, clock: Clock) -> dt.datetime | dt.time | dt.timedelta:
+    if clock == "time":
+        return (EPOCH + dt.timedelta(seconds=seconds % DAY)).time()
+    return dt.timedelta(seconds=seconds) if clock == "duration" else EPOCH + dt.timedelta(seconds=seconds)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """How one column writes its dates, times of day or durations."""
+
+    format: str  # As for strftime; [h] is any number of hours, and [d] of days.
+    unpadded: str = ""  # The fields that have no leading zero.
+    places: int = 6
+
+    @property
+    def clock(self) -> Clock:
+        return "duration" if "[" in self.format else "date" if "%y" in self.format.lower() else "time"
+
+    @classmethod
+    def candidates(cls, texts: Sequence[str]) -> list[tuple["Calendar", np.ndarray]]:
+        """The different readings that explain the most cells, each with its seconds (NaN for a word)."""
+        texts = [text if text.isascii() else tidy(text) for text in texts]
+        found = [cls._read(texts, day_first=True)]
+        if day_comes_first(found[0][0].format) is not None or np.isnan(found[0][1]).any():
+            found.append(cls._read(texts, day_first=False))
+        if all(np.isnan(seconds).any() for _, seconds in found):
+            found += [(cls("%H.%M.%S"), _strptime(texts, "%H.%M.%S")), cls._read_durations(texts)]
+        found.sort(key=lambda reading: np.isnan(reading[1]).sum())
+        (first, seconds), (second, other) = found[0], found[min(1, len(found) - 1)]
+        tied = np.isnan(seconds).sum() == np.isnan(other).sum() and first.clock == second.clock
+        best = found[: 2 if tied and not np.array_equal(seconds, other, equal_nan=True) else 1]
+        return [(calendar._imitate(texts, seconds), seconds) for calendar, seconds in best]
+
+    @classmethod
+    def _read(cls, texts: Sequence[str], day_first: bool) -> tuple["Calendar", np.ndarray]:
+        """A column may mix formats: midnight without its time, or summer and winter time."""
+        seconds, cells = np.full(len(texts), np.nan), np.array(texts, dtype=object)
+        tried: list[str] = []
+        while len(tried) < 50:
+            forms = Counter(_format(text, day_first) for text in sample(list(cells[np.isnan(seconds)]), 30))
+            if not (
+                form := next((form for form, _ in forms.most_common() if form and form not in tried), "")
+            ):
+                break
+            tried.append(form)
+            if cls(form).clock == cls(tried[0]).clock:
+                seconds[np.isnan(seconds)] = _strptime(list(cells[np.isnan(seconds)]), form)
+        return cls(tried[0] if tried else ISO["date"]), seconds
+
+    @classmethod
+    def _read_durations(cls, texts: Sequence[str]) -> tuple["Calendar", np.ndarray]:
+        seconds, form = np.full(len(texts), np.nan), ISO["duration"]
+        for index, match in enumerate(map(_DURATION.fullmatch, texts)):
+            if match:
+                minus, days, _, hours, minutes, rest = match.groups("")
+                sign, time = -1 if minus else 1, int(hours) * 3600 + int(minutes) * 60 + float(rest or 0)
+                # Python and pandas put the sign on the days alone.
+                seconds[index] = sign * int(days) * DAY + time if days else sign * time
+                form = f"{'[d] days %H' if days else '[h]'}:%M{rest and ':%S'}{'.%f' * ('.' in rest)}"
+        return cls(form), seconds
+
+    def _imitate(self, texts: Sequence[str], seconds: np.ndarray) -> "Calendar":
+        """Find the leading zeros and the decimals with which the cells come out as they are."""
+        known = [(texts[i], seconds[i]) for i in sample(list(np.flatnonzero(~np.isnan(seconds))), 30)]
+        places = [len(match[1]) for text, _ in known if (match := re.search(r":\d\d[.,](\d+)", text))]
+        options = [
+            replace(self, unpadded=date + hour, places=min(max(places, default=6), 6))
+            for date in ("", "dm", "d")
+            for hour in ("", "HI")
+        ]
+        return max(options, key=lambda option: sum(option.write(value) == text for text, value in known))
+
+    def write(self, seconds: float, step: float = 0) -> str:
+        form, sign = self.format, ""
+        if "[h]" in form:
+            sign, seconds = "-" * int(seconds < 0), abs(seconds)
+            form = form.replace("[h]", str(int(seconds // 3600)).zfill(1 if "H" in self.unpadded else 2))
+        form = form.replace("[d]", str(int(seconds // DAY)))
+        moment = EPOCH + dt.timedelta(seconds=float(seconds) + _offset(form))
+        for field in self.unpadded:
+            form = form.replace(f"%{field}", str(int(moment.strftime(f"%{field}"))))
+        return sign + moment.strftime(form.replace("%f", f"{moment.microsecond:06}"[: self.places]))
+
+
+def _strptime(texts: Sequence[str], form: str) -> np.ndarray:
+    moments = pd.to_datetime(np.array(texts, dtype=object), format=form, errors="coerce").to_numpy()
+    seconds = (moments - np.datetime64(0, "s")) / np.timedelta64(1, "s") - _offset(form)
+    seconds[[not any(map(str.isdigit, text[:12])) and len(text) < 6 for text in texts]] = np.nan  # now, today
+    return seconds % DAY if Calendar(form).clock == "time" else seconds

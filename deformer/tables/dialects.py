@@ -1,0 +1,133 @@
+"""Where the fields of delimited text begin and end, to the byte, so that it can be written back as it was."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from deformer.tables.limits import check_cells
+from deformer.tables.parsing import looks_numeric, looks_timed
+
+_SAMPLE_LINES = 200
+CR, LF = b"\r\n"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str = ","  # A space stands for any run of spaces and tabs.
+    quote: str = '"'
+    escape: str = '"'
+
+    @property
+    def quoted(self) -> str:
+        """A pattern for a field in quotes, with its content as the group."""
+        quote = self.quote
+        if self.escape == quote:
+            return f"{quote}([^{quote}]*(?:{quote}{quote}[^{quote}]*)*){quote}"
+        return rf"{quote}([^{quote}\\]*(?:\\[\s\S][^{quote}\\]*)*){quote}"
+
+    def enclose(self, text: str) -> str:
+        return (
+            self.quote + re.sub(f"[{self.quote}{re.escape(self.escape)}]", self._escaped, text) + self.quote
+        )
+
+    def _escaped(self, match: re.Match[str]) -> str:
+        return self.escape + match[0]
+
+
+class Fields:
+    """Record i has `counts[i]` fields, from `first[i]` on. Field k is the bytes `starts[k]:ends[k]`."""
+
+    def __init__(self, data: bytes, dialect: Dialect) -> None:
+        codes = np.frombuffer(_hide_quoted(data, dialect), np.uint8)
+        ends_line = (codes == LF) | (codes == CR)
+        if dialect.separator == " ":
+            cuts = _word_ends(codes, ends_line)
+        else:
+            cuts = codes == ord(dialect.separator)
+        # Every run of line ends is one end, since a blank line is not a row.
+        cuts[:1] |= ends_line[:1]
+        cuts[1:] |= ends_line[1:] & ~ends_line[:-1]
+        check_cells(np.count_nonzero(cuts))
+        self.ends = np.flatnonzero(cuts).astype(np.int32)
+        self.starts = np.concatenate([np.zeros(1, np.int32), self.ends[:-1] + 1])
+        last = np.flatnonzero(ends_line[self.ends])
+        self.first = np.append(0, last[:-1] + 1)
+        self.counts = last - self.first + 1
+        self.starts[self.first[1:]] = np.flatnonzero(ends_line[:-1] & ~ends_line[1:]) + 1
+
+    def width(self) -> int:
+        """The commonest number of fields, or the largest of those. Lone fields may all be titles."""
+        counts = np.bincount(self.counts)
+        return len(counts) - 1 - int(counts[:1:-1].argmax()) if len(counts) > 2 else 1
+
+
+def _hide_quoted(data: bytes, dialect: Dialect) -> bytearray:
+    """A copy that ends a line, with no separators or line ends inside quotes."""
+    hidden = bytearray(data)
+    hidden += b"\n"
+    if dialect.quote.encode() in data:
+        stops = re.escape(dialect.separator) + r"\r\n" + r"\t" * (dialect.separator == " ")
+        field = re.compile(f"(?<![^{stops}]) *+(?>{dialect.quoted}) *(?![^{stops}])".encode())
+        has_stop = re.compile(f"[{stops}]".encode()).search
+        for match in field.finditer(data):
+            if has_stop(match[1]):
+                hidden[match.start(1) : match.end(1)] = b"x" * len(match[1])
+    return hidden
+
+
+def _word_ends(codes: np.ndarray, ends_line: np.ndarray) -> np.ndarray:
+    """The first space after each word that is not its line's last. Further spaces pad the next field."""
+    space = (codes == ord(" ")) | (codes == ord("\t"))
+    edges = np.flatnonzero(np.diff(space, prepend=False))
+    starts, ends = edges[::2], edges[1::2]
+    cuts = np.zeros(len(codes), bool)
+    cuts[starts[~ends_line[starts - 1] & ~ends_line[ends]]] = True
+    return cuts
+
+
+def sniff(data: bytes, known: set[str]) -> Dialect:
+    """DuckDB's dialect, unless another separator splits the lines more evenly."""
+    lines = [line for line in data[:1_000_000].splitlines()[:_SAMPLE_LINES] if line.strip()]
+    lines = lines[:-1] if len(data) > 1_000_000 and len(lines) > 1 else lines
+    text = b"\n".join(lines).decode(errors="ignore")
+    found = _ask_duckdb(text)
+    if told := re.match(r"sep=([!-~\t])\n", text):
+        return Dialect(told[1], found.quote, found.escape)
+    first, *rest = text.split("\n")
+    whole = rest and all(looks_numeric(line) or looks_timed(line) for line in rest)
+    if first.strip() in known or (
+        whole and not re.search(r"[,;\t|]|\d \d", first) and " " not in "".join(rest)
+    ):
+        return Dialect("\x1f" if re.search(r"[,;]", text) else ",", found.quote, found.escape)  # One column.
+
+    def evenness(dialect: Dialect) -> float:
+        fields = Fields(text.encode(), dialect)
+        share = float((fields.counts == fields.width()).mean()) * (fields.width() > 1)
+        if dialect.separator == " ":  # Labels have spaces too.
+            return 0.45 * (share > 0.7 and (fields.counts[0] > 1 or fields.width() > 3))
+        return share
+
+    # DuckDB prefers the commas of 1,5;2,5, misses spaces, and gives up on a ragged file.
+    separators = dict.fromkeys([";", "\t", found.separator, ",", "|", " "])
+    best = max((Dialect(separator, found.quote, found.escape) for separator in separators), key=evenness)
+    return best if evenness(best) else Dialect(",", found.quote, found.escape)
+
+
+def _ask_duckdb(text: str) -> Dialect:
+    import duckdb
+
+    settings = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false", "threads": "1"}
+    # It gets a copy in UTF-8 with one kind of line end, under a name that is no pattern or address.
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={**settings}) as connection:
+        path = Path(folder, "sample.csv")
+        path.write_text(text.replace("\0", "") + "\n", "utf-8", newline="\n")
+        query = "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar = true, ignore_errors = true)"
+        try:
+            separator, quote, escape = connection.execute(query, [str(path)]).fetchall()[0]
+        except duckdb.Error:
+            return Dialect()
+    quote = "'" if quote == "'" else '"'
+    return Dialect(separator, quote, "\\" if escape == "\\" else quote)

@@ -1,0 +1,201 @@
+"""Which rows of a text file or worksheet are titles, the header, data and footers.
+
+DuckDB's sniffer is not asked: it takes a title that a spreadsheet padded with separators for the header,
+a first row with a `?` too, and all the rows above a ragged one for titles.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count, pairwise
+
+import numpy as np
+import pandas as pd
+
+from deformer.errors import DeformerError
+from deformer.tables.kinds import number_gaps
+from deformer.tables.parsing import looks_numeric, looks_timed
+from deformer.tables.reading import Reading
+from deformer.tables.spellings import label, match_names
+
+TOP = 50  # The header is among this many rows.
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totaal|totale|итого|合计|合計|总计)\s*:?")
+Row = list[str | None]  # None where a line of text has no such field.
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: int | None
+    start: int  # The data are rows start to stop - 1.
+    stop: int
+    names: list[str]
+    notes: list[str]
+
+
+def find_layout(
+    top: list[Row],
+    bottom: list[Row],
+    used: np.ndarray,
+    spaced: np.ndarray,
+    reading: Reading,
+    names: Sequence[str],
+) -> Layout:
+    """`top` and `bottom` are the first and last rows of those up to the last that is not empty.
+
+    `used` marks the rows that are not empty, and `spaced` those that follow a blank line or an empty row.
+    """
+    table = _Top(top, spaced, reading)
+    header = table.header(reading.header, names)
+    start = table.first_row() if header is None else header + 1
+    # Units, or a second line of names.
+    while header is not None and start < min(header + 3, len(top) - 1) and table.is_units(start):
+        start += 1
+    end = stop = int(np.flatnonzero(used)[-1]) + 1
+    for row in reversed(bottom):
+        if stop <= start + 1 or (used[stop - 1] and not table.is_footer(row, spaced[stop - 1])):
+            break
+        stop -= 1
+    stop = max(stop, start)
+
+    aside = [row for index, row in enumerate(top[:start]) if index != header] + bottom[
+        len(bottom) - end + stop :
+    ]
+    texts = [repr(" ".join(_filled(row))[:40]) for row in aside if _filled(row)]
+    notes = [f"rows that are not data stay as they are: {', '.join(texts[:5])}"] if texts else []
+    if header is not None:
+        return Layout(header, start, stop, unique_names(top[header]), notes)
+    if reading.header is False and len(names) == len(top[0]):
+        return Layout(None, start, stop, list(names), notes)
+    if reading.header is None:
+        notes.append("there is no header, so the columns are x0, x1, ...; --header overrides this")
+    return Layout(None, start, stop, unique_names([None] * len(top[0])), notes)
+
+
+def unique_names(header: Sequence[str | None]) -> list[str]:
+    given = [(name or "").strip() for name in header]
+    names: dict[str, None] = {}
+    for index, name in enumerate(given):
+        if not name or name in names:
+            stem = name or f"x{index}"
+            options = (f"{stem}.{n}" if n else stem for n in count())
+            name = next(option for option in options if option not in names and option not in given)
+        names[name] = None
+    return list(names)
+
+
+def as_rows(frame: pd.DataFrame) -> list[Row]:
+    return [
+        [None if pd.isna(cell) else label(cell) for cell in row] for row in frame.to_numpy(object).tolist()
+    ]
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell for cell in row if cell]
+
+
+@lru_cache(4096)
+def _is_value(text: str) -> bool:
+    return looks_numeric(text) or looks_timed(text)
+
+
+class _Top:
+    """The first rows. A header has words where the rows below it have numbers or dates."""
+
+    def __init__(self, rows: list[Row], spaced: np.ndarray, reading: Reading) -> None:
+        self.rows, self.spaced, self.gaps = rows, spaced, number_gaps(reading)
+        self.sizes = [len(set(_filled(row))) for row in rows]
+        self.width = max(len(_filled(row)) for row in rows)
+        lower = [self._present(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
+        self.valued = [
+            i for i, cells in enumerate(lower) if 2 * sum(map(_is_value, cells[-7:])) > len(cells[-7:])
+        ]
+
+    def _present(self, cells: Sequence[str | None]) -> list[str]:
+        return [cell for cell in cells if cell and cell not in self.gaps]
+
+    def _values(self, index: int) -> list[str]:
+        """The row's cells in the columns of numbers and dates."""
+        return self._present([self.rows[index][column] for column in self.valued])
+
+    def _is_wordy(self, index: int) -> bool:
+        cells = self._values(index)[:40]
+        return 2 * sum(map(_is_value, cells)) <= len(cells) > 0
+
+    def _counts_up(self, index: int) -> bool:
+        """Names such as 0, 1, 2 or 2019, 2020."""
+        cells = [cell for cell in self._values(index) if _is_value(cell)]
+        if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+            return False
+        steps = {int(b) - int(a) for a, b in pairwise(cells)}
+        if 1900 <= int(cells[0]) <= 2100:
+            return steps in ({1}, {-1}, {5}, {10})
+        # Whole numbers may count up by chance, so the rows below must look different.
+        below = {cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:5]}
+        return steps == {1} and cells[0] == "0" and not all(cell.isdecimal() for cell in below)
+
+    def first_row(self) -> int:
+        """Past the titles: rows that fill little of the width, and are short or set apart."""
+        for index, row in enumerate(self.rows):
+            size = len(_filled(row))
+            apart = self.spaced[index + 1 : index + 6].any() and not all(map(_is_value, _filled(row)))
+            if size and (2 * size > self.width or not (None in row or apart)):
+                return index
+        return 0
+
+    def header(self, forced: bool | None, names: Sequence[str]) -> int | None:
+        if forced is False:
+            return None
+        rows = range(len(self.rows))
+        if names:
+            known = [
+                len(match_names(names, _filled(row))) if self._may_head(i) else 0
+                for i, row in enumerate(self.rows)
+            ]
+            best = max(rows, key=known.__getitem__)
+            if 2 * known[best] >= min(len(names), self.sizes[best]) > 0:
+                return best
+            if not forced and list(names) == unique_names([None] * len(self.rows[0])):
+                return None
+        heads = [i for i in rows if self._may_head(i) and (self._is_wordy(i) or self._counts_up(i))]
+        first = self.first_row()
+        if heads and (best := max(heads, key=self.sizes.__getitem__)) >= first:
+            return best
+        if forced:
+            return first
+        if self._values(first):
+            return None
+        # With labels alone, a header is a row whose cells do not come again in their columns.
+        below = [set(column) for column in zip(*self.rows[first + 1 :], strict=True)]
+        again = sum(
+            bool(cell) and cell in column for cell, column in zip(self.rows[first], below, strict=False)
+        )
+        return None if 2 * again > self.sizes[first] or not self._present(self.rows[first]) else first
+
+    def _may_head(self, index: int) -> bool:
+        """What stands above a header is narrower, or set apart from it."""
+        return bool(self.spaced[index]) or max(self.sizes[:index], default=0) < self.sizes[index]
+
+    def is_units(self, index: int) -> bool:
+        cells = self._values(index)
+        # One word among numbers is a stray, to be reported, unless it is bracketed as units are.
+        if len(cells) < 2:
+            return bool(cells) and bool(re.fullmatch(r"[(\[]\D+[)\]]", cells[0]))
+        later = {cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:40]}
+        return not any(map(_is_value, cells)) and not later.issuperset(cells[:40])
+
+    def is_footer(self, row: Row, spaced: bool) -> bool:
+        cells = _filled(row)
+        if _TOTAL.fullmatch(cells[0]):
+            return sum(cells[0] in other for other in self.rows[:-1]) == 0
+        if len(cells) > 1 or len(row) == 1 or _is_value(cells[0]) or cells[0] in self.gaps:
+            return False
+        # A lone word may also be a row to fill, or what is left of a file that was cut off.
+        is_label = any(cells[0] in other for other in self.rows[1:-1])
+        short = None in row and (not cells[0][0].isalnum() or 0 in self.valued)
+        return short or (spaced and not is_label and " " in cells[0])
+
+
+def require_rows(used: np.ndarray) -> None:
+    if not used.any():
+        raise DeformerError("it is empty")

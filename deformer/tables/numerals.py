@@ -1,0 +1,148 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, 5%, 70 kg, (3) and 3-."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from deformer.tables.spellings import commonest, sample, tidy
+
+_CURRENCY = r"(?:[A-Z]{0,2}[$£¥€₩₪₫₱₴₹₺₽]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?)"
+# Any word may follow a space. Without one it must be a known unit, since 11th and 4B are labels.
+_UNIT = rf"(?: ?(?:%|{_CURRENCY}|°[CF]?|[kmcμ]?[gm]|m?[lLs]|lbs?|oz|ft|min|h|円|元)| [^\W\d][\w/]{{0,11}})"
+_NUMBER = re.compile(
+    rf"(?P<outer>\()?(?P<sign>[-+])?(?P<prefix>{_CURRENCY} ?)?(?P<inner>[-(])?"
+    r"(?P<digits>[0-9]+(?:[.,'\u2019 ][0-9]+)*\.?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
+    rf"(?P<after>[-)])?(?P<suffix>{_UNIT})?(?P<end>[-)])?"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?P<group>[{other}'\u2019 ])(?:[0-9]{{2,3}}(?P=group))*[0-9]{{3}})"
+        rf"(?:[{mark}](?P<fraction>[0-9]*))?"
+    )
+    for mark, other in (".,", ",.")
+}
+_PLAIN = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?") for mark in ".,"}
+_INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
+
+
+def _parts(text: str) -> re.Match[str] | None:
+    match = _NUMBER.fullmatch(tidy(text))
+    return match if match and match[0].count("(") == match[0].count(")") else None
+
+
+def _unit(match: re.Match[str]) -> str:
+    return ((match["prefix"] or "") + (match["suffix"] or "")).replace(" ", "")
+
+
+def _marks(match: re.Match[str] | None) -> str:
+    """The decimal marks under which this is a number."""
+    return "".join(mark for mark in ".," if match and _DIGITS[mark].fullmatch(match["digits"]))
+
+
+def is_number(text: str) -> bool:
+    return bool(_marks(_parts(text)))
+
+
+def decimal_mark(texts: Sequence[str]) -> str | None:
+    """The mark that these cells prove. 12 and 1,234 prove nothing."""
+    marked = sample([text for text in texts if "." in text or "," in text], 200)
+    return commonest((marks for text in marked if len(marks := _marks(_parts(text))) == 1), None)
+
+
+def doubtful(texts: Sequence[str]) -> int | None:
+    """Of cells that prove no mark, one that is unsafe to read with a decimal point."""
+    digits = [match["digits"] if (match := _parts(text)) and _marks(match) else "" for text in texts]
+    # Beside 812, the numbers 1,234 and 1.234 both look like thousands. Alone, both look like fractions.
+    suspect = "." if any(len(number) == 3 and number.isdigit() for number in digits) else ","
+    return next((index for index, number in enumerate(digits) if suspect in number), None)
+
+
+def decimals(step: float) -> int:
+    return max(0, round(-math.log10(step)))
+
+
+def precision(values: np.ndarray, single: bool = False) -> float:
+    """The largest power of ten, up to 1, that divides all the values; 0 if they use all their digits."""
+    if (values == values.round()).all():
+        return 1.0
+    digits, tolerance = (6, 1.2e-7) if single else (13, 1e-15)
+    for places in range(1, min(digits - math.floor(math.log10(np.abs(values).max())), 23)):
+        parts = values[:100], values  # Most tries fail at once.
+        if all((np.abs(part.round(places) - part) <= tolerance * np.abs(part)).all() for part in parts):
+            return float(f"1e-{places}")
+    return 0.0
+
+
+@dataclass(frozen=True)
+class Numerals:
+    """How one column writes its numbers."""
+
+    mark: str = "."
+    unit: str = ""
+    group: str = ""
+    places: int = 0  # The fewest decimals that it shows.
+    exponent: str = ""
+    positive: str = "{}"
+    negative: str = "-{}"
+
+    @classmethod
+    def of(cls, texts: Sequence[str], mark: str) -> "Numerals":
+        found = [
+            (text, match, digits)
+            for text in sample(texts, 60)
+            if (match := _parts(text)) and (digits := _DIGITS[mark].fullmatch(match["digits"]))
+        ]
+        unit = commonest((_unit(match) for _, match, _ in found), "")
+        found = [item for item in found if _unit(item[1]) == unit]
+        if not found:
+            return cls(mark)
+        # From the cells as they are, since tidying loses the kind of space and of minus sign.
+        frames = [(re.sub(r"[.,]?\d(.*\d)?\.?", "{}", text, count=1), match) for text, match, _ in found]
+        signed = commonest((frame for frame, match in frames if _is_negative(match)), "")
+        positive = commonest((frame for frame, match in frames if not _is_negative(match)), "")
+        positive = positive or re.sub(r"[-−()]", "", signed)
+        groups = (re.search(r"\d(\D)", text) for text, _, digits in found if digits["group"])
+        return cls(
+            mark,
+            unit,
+            group=commonest((group[1] for group in groups if group), ""),
+            places=min(len(digits["fraction"] or "") for _, _, digits in found),
+            exponent=commonest(((match["exponent"] or "")[:1] for _, match, _ in found), ""),
+            positive=positive,
+            negative=signed or "-" + positive.removeprefix("+"),
+        )
+
+    def read(self, texts: Sequence[str]) -> np.ndarray:
+        """NaN for a cell that is not a number in this column's unit."""
+        plain, bare = _PLAIN[self.mark].fullmatch, self.unit != "%"
+        return np.array([float(t.replace(",", ".")) if bare and plain(t) else self._read(t) for t in texts])
+
+    def _read(self, text: str) -> float:
+        if not (match := _parts(text)):
+            return math.inf if _INFINITY.fullmatch(text) else math.nan
+        if not (digits := _DIGITS[self.mark].fullmatch(match["digits"])):
+            return math.nan
+        number = match["digits"].replace(digits["group"] or " ", "").replace(",", ".")
+        value = float(number + (match["exponent"] or "")) * (-1 if _is_negative(match) else 1)
+        if _unit(match) != self.unit and (_unit(match) or (self.unit == "%" and value)):
+            return math.nan
+        return value / 100 if self.unit == "%" else value
+
+    def write(self, value: float, step: float) -> str:
+        scale = 100 if self.unit == "%" else 1
+        size, places = abs(value) * scale, decimals(step * scale) if step else None
+        if self.exponent or (not step and size and not 1e-6 < size < 1e16):
+            text = np.format_float_scientific(float(f"{size:.15g}"), min_digits=self.places or None, trim="k")
+            text = text.replace(".e", "e").replace("e", self.exponent or "e").replace(".", self.mark)
+        else:
+            whole, _, fraction = np.format_float_positional(size, places).partition(".")
+            fraction = fraction.rstrip("0").ljust(self.places, "0")
+            text = f"{int(whole):,}".replace(",", self.group) + (self.mark + fraction if fraction else "")
+        return (self.negative if value < 0 else self.positive).format(text)
+
+
+def _is_negative(match: re.Match[str]) -> bool:
+    return match["sign"] == "-" or any(match.group("outer", "inner", "after", "end"))

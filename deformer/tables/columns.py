@@ -23,12 +23,11 @@ from deformer.tables.kinds import (
     text_gaps,
 )
 from deformer.tables.numerals import Numerals, decimals
-from deformer.tables.parsing import Objects, Parsed, Parser, check_finite, parse_typed
+from deformer.tables.parsing import SOURCE, Objects, Parsed, Parser, check_finite, parse_typed
 from deformer.tables.reading import Reading
 from deformer.tables.spellings import Spellings, label, loose, match_names, tidy
 
 __all__ = ["Cells", "Column", "infer_columns", "new_frame", "typed_frame"]
-FROM_TEXT = "from_text"  # In `frame.attrs`: a text file's frame, to which new columns are added as text.
 
 
 class Cells:
@@ -88,7 +87,7 @@ class Cells:
             if column.clock:
                 parsed = parser.times(name, cells, column.format, column.modelled)
             else:
-                parsed = parser.numbers(name, cells, column.format or "")
+                parsed = parser.numbers(name, cells, column.format)
             if not cells.cells:
                 parsed.notation = _fitted_notation(column, parsed, dtype)
         if (parsed.clock == "date", bool(parsed.clock)) != (column.clock == "date", bool(column.clock)):
@@ -166,7 +165,7 @@ def new_frame(columns: Sequence[Column], values: np.ndarray) -> pd.DataFrame:
 def typed_frame(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """With a text file's numbers and dates as such, for the formats that have types."""
     frame, parser = frame.copy(), Parser(frame, reading)
-    for name in frame.columns.difference(reading.categorical + reading.ignore):
+    for name in frame.columns.difference([*reading.categorical, *reading.ignore]):
         # A column that cannot be read safely stays the text that it is.
         with suppress(DeformerError):
             if parsed := measure(frame[name], parser, forced=False):
@@ -192,11 +191,12 @@ class _Quantities:
         if self.column.clock == "time":
             values = values.clip(0, DAY - (step or 1e-6))
         values = values + 0.0  # No minus zero.
-        if self.notation is None:
+        if self.notation is None and self.dtype.kind != "O":
             return _cast(values, self.dtype)
+        notation = self.notation or Objects(None, self.column.clock)
         distinct, inverse = np.unique(values, return_inverse=True)
-        cells = [self.notation.write(value, step) for value in distinct.tolist()]
-        if isinstance(self.notation, Objects):
+        cells = [notation.write(value, step) for value in distinct.tolist()]
+        if isinstance(notation, Objects):
             return _objects(cells).take(inverse)
         return pd.array([self.padding + cell for cell in cells], "str").take(inverse)
 
@@ -218,7 +218,7 @@ class _Labels:
     def _new(self, level: str, dtype: Any) -> Any:
         """A level that the frame does not have, in the manner of those that it has."""
         example = next(iter(self.own.values()), None)
-        if isinstance(example, str) or isinstance(dtype, pd.StringDtype):
+        if isinstance(example, str) or _holds_text(dtype):
             pairs = [(self.column.levels[index], cell.strip()) for index, cell in self.own.items()]
             for manner in (str, str.upper, str.lower, str.title, "{}.".format):
                 if all(manner(fitted) == cell for fitted, cell in pairs):
@@ -244,7 +244,7 @@ def _indices(values: np.ndarray, column: Column) -> np.ndarray:
 
 def _fitted_notation(column: Column, parsed: Parsed, dtype: Any) -> Numerals | Calendar | Objects:
     """For a column with no cell to imitate."""
-    if not isinstance(dtype, pd.StringDtype) and not (column.clock and column.format):
+    if not _holds_text(dtype) and not (column.clock and column.format):
         return Objects(None, column.clock)
     if column.clock:
         form = "%Y-%m-%d" if column.step == DAY and column.clock == "date" else ISO[column.clock]
@@ -255,11 +255,13 @@ def _fitted_notation(column: Column, parsed: Parsed, dtype: Any) -> Numerals | C
     return Numerals.of([example.strip()], mark)
 
 
+def _holds_text(dtype: Any) -> bool:
+    return isinstance(dtype, pd.StringDtype) or dtype.kind == "U"
+
+
 def _with_empty(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
-    gaps = np.full(len(frame), np.nan)
-    added = {
-        c.name: pd.array(gaps, "str") if frame.attrs.get(FROM_TEXT) else _typed(c, gaps) for c in columns
-    }
+    gaps, is_text = np.full(len(frame), np.nan), frame.attrs.get(SOURCE) == "text"
+    added = {column.name: pd.array(gaps, "str") if is_text else _typed(column, gaps) for column in columns}
     return pd.concat([frame, pd.DataFrame(added, frame.index)], axis=1)
 
 
@@ -290,9 +292,7 @@ def _typed(column: Column, values: np.ndarray) -> ExtensionArray:
     else:
         if dtype.kind == "i" and (np.abs(values) >= 2.0**63).any():
             dtype = np.dtype(float)
-        cells = _Quantities(column, dtype, Objects(None, "time") if column.clock == "time" else None).spell(
-            values
-        )
+        cells = _Quantities(column, dtype).spell(values)
     return _with_gaps(cells, gaps)
 
 
@@ -320,7 +320,7 @@ def _cast(values: np.ndarray, dtype: Any) -> ExtensionArray:
 
 
 def _objects(cells: list[Any]) -> ExtensionArray:
-    return pd.array(np.fromiter(cells, object, len(cells)), object)
+    return pd.arrays.NumpyExtensionArray(np.fromiter(cells, object, len(cells)))
 
 
 def _with_gaps(cells: ExtensionArray, gaps: np.ndarray) -> ExtensionArray:
@@ -338,7 +338,8 @@ def _replace(cells: Any, gaps: np.ndarray, fills: ExtensionArray) -> ExtensionAr
         fills = pd.Categorical(np.asarray(fills), dtype=cells.dtype)
     elif fills.dtype != cells.dtype and not pd.api.types.is_object_dtype(cells):
         typed = fills if fills.dtype.kind != "O" else pd.Series(np.asarray(fills)).infer_objects().array
-        if typed.dtype.kind == cells.dtype.kind or {typed.dtype.kind, cells.dtype.kind} <= set("iuf"):
+        kinds = {typed.dtype.kind, cells.dtype.kind}
+        if len(kinds) == 1 or kinds <= set("iuf") or kinds <= set("OU"):
             fills = pd.array(typed, cells.dtype)
         elif gaps.all():  # A column of NaN alone is float by default, whatever it stands for.
             return typed

@@ -127,7 +127,7 @@ class Calendar:
     @classmethod
     def candidates(cls, texts: Sequence[str]) -> list[tuple["Calendar", np.ndarray]]:
         """The different readings that explain the most cells, each with its seconds (NaN for a word)."""
-        texts = [text if text.isascii() else tidy(text) for text in texts]
+        texts = [(text if text.isascii() else tidy(text)).replace("Sept ", "Sep ") for text in texts]
         found = [cls._read(texts, day_first=True)]
         if day_comes_first(found[0][0].format) is not None or np.isnan(found[0][1]).any():
             found.append(cls._read(texts, day_first=False))
@@ -169,7 +169,7 @@ class Calendar:
 
     def _imitate(self, texts: Sequence[str], seconds: np.ndarray) -> "Calendar":
         """Find the leading zeros and the decimals with which the cells come out as they are."""
-        known = [(texts[i], seconds[i]) for i in sample(list(np.flatnonzero(~np.isnan(seconds))), 30)]
+        known = [(texts[i], seconds[i]) for i in sample(np.flatnonzero(~np.isnan(seconds)).tolist(), 30)]
         places = [len(match[1]) for text, _ in known if (match := re.search(r":\d\d[.,](\d+)", text))]
         options = [
             replace(self, unpadded=date + hour, places=min(max(places, default=6), 6))

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,13 @@ from deformer.tables.limits import check_cells
 from deformer.tables.parsing import looks_numeric, looks_timed
 
 _SAMPLE_LINES = 200
+_SPACED_NUMBERS = re.compile(r"(^|\s)(-?\d+([.,]\d+)? +){2}-?\d")
 CR, LF = b"\r\n"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    separator: str = ","  # A space stands for any run of spaces and tabs.
+    separator: str = ","  # A space stands for any run of spaces and tabs, which stays in the fields.
     quote: str = '"'
     escape: str = '"'
 
@@ -43,16 +44,14 @@ class Fields:
     def __init__(self, data: bytes, dialect: Dialect) -> None:
         codes = np.frombuffer(_hide_quoted(data, dialect), np.uint8)
         ends_line = (codes == LF) | (codes == CR)
-        if dialect.separator == " ":
-            cuts = _word_ends(codes, ends_line)
-        else:
-            cuts = codes == ord(dialect.separator)
+        is_spaced = dialect.separator == " "
+        cuts = _word_ends(codes, ends_line) if is_spaced else codes == ord(dialect.separator)
         # Every run of line ends is one end, since a blank line is not a row.
         cuts[:1] |= ends_line[:1]
         cuts[1:] |= ends_line[1:] & ~ends_line[:-1]
-        check_cells(np.count_nonzero(cuts))
+        check_cells(int(np.count_nonzero(cuts)))
         self.ends = np.flatnonzero(cuts).astype(np.int32)
-        self.starts = np.concatenate([np.zeros(1, np.int32), self.ends[:-1] + 1])
+        self.starts = np.concatenate([np.zeros(1, np.int32), self.ends[:-1] + (not is_spaced)])
         last = np.flatnonzero(ends_line[self.ends])
         self.first = np.append(0, last[:-1] + 1)
         self.counts = last - self.first + 1
@@ -79,7 +78,7 @@ def _hide_quoted(data: bytes, dialect: Dialect) -> bytearray:
 
 
 def _word_ends(codes: np.ndarray, ends_line: np.ndarray) -> np.ndarray:
-    """The first space after each word that is not its line's last. Further spaces pad the next field."""
+    """The first space after each word that is not its line's last. The next field starts with it."""
     space = (codes == ord(" ")) | (codes == ord("\t"))
     edges = np.flatnonzero(np.diff(space, prepend=False))
     starts, ends = edges[::2], edges[1::2]
@@ -95,25 +94,31 @@ def sniff(data: bytes, known: set[str]) -> Dialect:
     text = b"\n".join(lines).decode(errors="ignore")
     found = _ask_duckdb(text)
     if told := re.match(r"sep=([!-~\t])\n", text):
-        return Dialect(told[1], found.quote, found.escape)
-    first, *rest = text.split("\n")
-    whole = rest and all(looks_numeric(line) or looks_timed(line) for line in rest)
-    if first.strip() in known or (
-        whole and not re.search(r"[,;\t|]|\d \d", first) and " " not in "".join(rest)
-    ):
-        return Dialect("\x1f" if re.search(r"[,;]", text) else ",", found.quote, found.escape)  # One column.
+        return replace(found, separator=told[1])
+    if _is_one_column(text, known):
+        return replace(found, separator="\t" if "," in text else ",")
 
     def evenness(dialect: Dialect) -> float:
         fields = Fields(text.encode(), dialect)
         share = float((fields.counts == fields.width()).mean()) * (fields.width() > 1)
-        if dialect.separator == " ":  # Labels have spaces too.
+        if dialect.separator == " " and not _SPACED_NUMBERS.search(text.rpartition("\n")[2]):
+            # Labels have spaces too, so any other separator that splits half of the lines is likelier.
             return 0.45 * (share > 0.7 and (fields.counts[0] > 1 or fields.width() > 3))
         return share
 
     # DuckDB prefers the commas of 1,5;2,5, misses spaces, and gives up on a ragged file.
-    separators = dict.fromkeys([";", "\t", found.separator, ",", "|", " "])
-    best = max((Dialect(separator, found.quote, found.escape) for separator in separators), key=evenness)
-    return best if evenness(best) else Dialect(",", found.quote, found.escape)
+    separators = dict.fromkeys([";", " ", "\t", found.separator, ",", "|"])
+    best = max((replace(found, separator=separator) for separator in separators), key=evenness)
+    return best if evenness(best) else replace(found, separator=",")
+
+
+def _is_one_column(text: str, known: set[str]) -> bool:
+    """A fitted column's name, or any name above dates, or numbers such as 1,5."""
+    first, *rest = text.split("\n")
+    if first.strip() in known:
+        return True
+    numbers = all((looks_numeric(line) and " " not in line) or looks_timed(line) for line in rest)
+    return bool(rest) and numbers and not re.search(r"[,;\t|]", first)
 
 
 def _ask_duckdb(text: str) -> Dialect:

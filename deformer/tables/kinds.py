@@ -47,7 +47,7 @@ class Column(BaseModel):
     name: str
     kind: Literal["number", "date", "category", "constant", "empty", "text", "ignored"]
     levels: tuple[str, ...] = ()  # Commonest first. A constant label is the only level.
-    step: float = Field(0.0, ge=0)  # In seconds for dates; 0 is full precision.
+    step: float = Field(default=0.0, ge=0)  # In seconds for dates; 0 is full precision.
     value: float | None = None  # A constant number or date.
     clock: Clock | None = None  # What the seconds count: since 1970, since midnight, or a duration.
     format: str = ""  # For text: a number's decimal mark, or a date's format.
@@ -85,8 +85,6 @@ def infer_columns(frame: pd.DataFrame, reading: Reading) -> tuple[Column, ...]:
     if frame.columns.has_duplicates:
         raise DeformerError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
     forced, parser = overrides(list(frame.columns), reading), Parser(frame, reading)
-    # A frame of numbers alone is somebody's matrix of features, whatever its values look like.
-    is_matrix = all(dtype.kind in "iuf" for dtype in frame.dtypes)
     columns, counters = {}, []
     for name in frame.columns:
         if forced.get(name) == "ignore":
@@ -94,7 +92,7 @@ def infer_columns(frame: pd.DataFrame, reading: Reading) -> tuple[Column, ...]:
         elif forced.get(name) != "categorical" and (parsed := measure(frame[name], parser, name in forced)):
             check_finite(name, parsed.values)
             columns[name] = quantity(frame[name], parsed)
-            if name not in forced and not is_matrix and _is_id(columns[name], parsed):
+            if name not in forced and not parser.is_matrix and _is_id(columns[name], parsed):
                 counters.append(name)
     missing = text_gaps(columns.values(), reading)
     for name in frame.columns.difference(list(columns), sort=False):
@@ -148,14 +146,15 @@ def measure(series: pd.Series, parser: Parser, forced: bool) -> Parsed | None:
     if not forced and (series.dtype.kind == "b" or isinstance(series.dtype, pd.CategoricalDtype)):
         return None
     if parsed := parse_typed(series, missing):
-        return parsed
+        too_long = series.dtype.kind in "iu" and (np.abs(parsed.values) >= 2**53).any()  # For a float.
+        return None if too_long and not forced and not parser.is_matrix else parsed
     cells = Spellings(series, missing)
     if not cells.cells:
         return parser.numbers(name, cells)
     compact = not forced and all(
         isinstance(cell, str) and is_compact_date(cell.strip()) for cell in cells.cells
     )
-    some = [cells.cells[code] for code in sample(cells.codes[cells.codes >= 0], 20)]  # type: ignore[arg-type]
+    some = [cells.cells[code] for code in sample(cells.codes[cells.codes >= 0], 20)]
     if not compact and (forced or mostly(looks_numeric, some) or mostly(looks_numeric, cells.cells)):
         if not forced and _are_codes(cells):
             return None
@@ -223,7 +222,7 @@ def _is_id(column: Column, parsed: Parsed) -> bool:
     if _ID_NAME.search(column.name):
         return True
     values, rows = parsed.values, len(parsed.values)
-    span = np.ptp(values) + 1  # NaN if it has gaps, which somebody wants filled.
+    span = float(np.ptp(values)) + 1  # NaN if it has gaps, which somebody wants filled.
     if not span >= rows or (values.min() >= 1500 and values.max() <= 2200) or len(pd.unique(values)) < rows:
         return False
     if span <= 2 * rows:
@@ -240,10 +239,13 @@ def _labels(series: pd.Series, missing: Collection[str], forced: bool) -> Column
         fields |= {"categories": map(label, series.dtype.categories), "ordered": bool(series.dtype.ordered)}
     if not cells.text:
         return Column(kind="empty", **fields)
-    if not forced and _is_free(str(series.name), cells):
+    is_nested = isinstance(series.iloc[int(cells.codes.argmax())], list | dict | set | bytes | np.ndarray)
+    if is_nested or (not forced and _is_free(str(series.name), cells)):
         return Column(name=fields["name"], kind="text", dtype=fields["dtype"])
-    levels = _levels(cells, merge="categories" not in fields)
-    return Column(kind="category" if len(levels) > 1 else "constant", levels=levels[:MAX_LEVELS], **fields)
+    levels = _levels(cells, merge="categories" not in fields)[:MAX_LEVELS]
+    if len(levels) == MAX_LEVELS and "categories" in fields:
+        fields["categories"] = filter(set(levels).__contains__, fields["categories"])
+    return Column(kind="category" if len(levels) > 1 else "constant", levels=levels, **fields)
 
 
 def _is_free(name: str, cells: Spellings) -> bool:

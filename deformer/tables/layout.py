@@ -19,7 +19,7 @@ from deformer.tables.parsing import looks_numeric, looks_timed
 from deformer.tables.reading import Reading
 from deformer.tables.spellings import label, match_names
 
-TOP = 50  # The header is among this many rows.
+TOP = 100  # The header is among this many rows.
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totaal|totale|итого|合计|合計|总计)\s*:?")
 Row = list[str | None]  # None where a line of text has no such field.
 
@@ -34,36 +34,33 @@ class Layout:
 
 
 def find_layout(
-    top: list[Row],
-    bottom: list[Row],
-    used: np.ndarray,
-    spaced: np.ndarray,
-    reading: Reading,
-    names: Sequence[str],
+    grid: pd.DataFrame, used: np.ndarray, spaced: np.ndarray, reading: Reading, names: Sequence[str]
 ) -> Layout:
-    """`top` and `bottom` are the first and last rows of those up to the last that is not empty.
-
-    `used` marks the rows that are not empty, and `spaced` those that follow a blank line or an empty row.
-    """
+    """`used` marks the grid's rows that are not empty, and `spaced` those that follow a blank line."""
+    if not used.any():
+        raise DeformerError("it is empty")
+    end = stop = int(np.flatnonzero(used)[-1]) + 1
+    top, bottom = _rows(grid.iloc[: min(TOP, end)]), _rows(grid.iloc[max(0, end - 10) : end])
+    spaced = spaced | np.append(False, ~used[:-1])
     table = _Top(top, spaced, reading)
     header = table.header(reading.header, names)
     start = table.first_row() if header is None else header + 1
     # Units, or a second line of names.
     while header is not None and start < min(header + 3, len(top) - 1) and table.is_units(start):
         start += 1
-    end = stop = int(np.flatnonzero(used)[-1]) + 1
     for row in reversed(bottom):
         if stop <= start + 1 or (used[stop - 1] and not table.is_footer(row, spaced[stop - 1])):
             break
         stop -= 1
     stop = max(stop, start)
 
-    aside = [row for index, row in enumerate(top[:start]) if index != header] + bottom[
-        len(bottom) - end + stop :
-    ]
+    aside = [row for index, row in enumerate(top[:start]) if index != header]
+    aside += bottom[len(bottom) - (end - stop) :]
     texts = [repr(" ".join(_filled(row))[:40]) for row in aside if _filled(row)]
     notes = [f"rows that are not data stay as they are: {', '.join(texts[:5])}"] if texts else []
     if header is not None:
+        if reading.header is None and not names and sum(map(_is_value, _filled(top[header])[:40])) > 1:
+            notes.append("the first row is taken as the header; --no-header overrides this")
         return Layout(header, start, stop, unique_names(top[header]), notes)
     if reading.header is False and len(names) == len(top[0]):
         return Layout(None, start, stop, list(names), notes)
@@ -84,10 +81,9 @@ def unique_names(header: Sequence[str | None]) -> list[str]:
     return list(names)
 
 
-def as_rows(frame: pd.DataFrame) -> list[Row]:
-    return [
-        [None if pd.isna(cell) else label(cell) for cell in row] for row in frame.to_numpy(object).tolist()
-    ]
+def _rows(grid: pd.DataFrame) -> list[Row]:
+    cells = np.where(grid.isna(), np.array(None), grid.to_numpy(object)).tolist()
+    return [[None if cell is None else label(cell) for cell in row] for row in cells]
 
 
 def _filled(row: Row) -> list[str]:
@@ -119,20 +115,26 @@ class _Top:
         return self._present([self.rows[index][column] for column in self.valued])
 
     def _is_wordy(self, index: int) -> bool:
-        cells = self._values(index)[:40]
-        return 2 * sum(map(_is_value, cells)) <= len(cells) > 0
+        """Dates above numbers are names too."""
+        cells, last = self._values(index)[:40], self._values(-1)[:40]
+        is_value = _is_value if any(map(looks_timed, last)) or not last else looks_numeric
+        return 2 * sum(map(is_value, cells)) <= len(cells) > 0
+
+    def _run(self, index: int) -> list[int]:
+        """The row's numbers, if they are whole and evenly spaced."""
+        cells = [cell for cell in self._values(index) if _is_value(cell)] if index < len(self.rows) else []
+        numbers = [int(cell) for cell in cells] if all(cell.isdecimal() for cell in cells) else []
+        steps = {b - a for a, b in pairwise(numbers)}
+        return numbers if len(steps) == 1 and steps != {0} else []
 
     def _counts_up(self, index: int) -> bool:
-        """Names such as 0, 1, 2 or 2019, 2020."""
-        cells = [cell for cell in self._values(index) if _is_value(cell)]
-        if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
+        """Names such as 0, 1, 2 or 2019, 2020. Data may count up by chance, but not far, nor twice."""
+        if not (run := self._run(index)):
             return False
-        steps = {int(b) - int(a) for a, b in pairwise(cells)}
-        if 1900 <= int(cells[0]) <= 2100:
-            return steps in ({1}, {-1}, {5}, {10})
-        # Whole numbers may count up by chance, so the rows below must look different.
-        below = {cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:5]}
-        return steps == {1} and cells[0] == "0" and not all(cell.isdecimal() for cell in below)
+        if all(1900 <= year <= 2100 for year in run):
+            return not any(re.fullmatch(r"(19|20)\d\d", cell) for cell in self._values(-1)[-1:])
+        fractions = not all(cell.lstrip("-").isdecimal() for cell in self._values(-1))
+        return (len(run) >= 4 and not self._run(index + 1)) or (run[:2] == [0, 1] and fractions)
 
     def first_row(self) -> int:
         """Past the titles: rows that fill little of the width, and are short or set apart."""
@@ -157,11 +159,11 @@ class _Top:
                 return best
             if not forced and list(names) == unique_names([None] * len(self.rows[0])):
                 return None
-        heads = [i for i in rows if self._may_head(i) and (self._is_wordy(i) or self._counts_up(i))]
         first = self.first_row()
-        if heads and (best := max(heads, key=self.sizes.__getitem__)) >= first:
-            return best
-        if forced:
+        heads = [i for i in rows[first:] if self._may_head(i) and self._is_wordy(i)]
+        if heads:
+            return max(heads, key=self.sizes.__getitem__)
+        if forced or self._counts_up(first):
             return first
         if self._values(first):
             return None
@@ -194,8 +196,3 @@ class _Top:
         is_label = any(cells[0] in other for other in self.rows[1:-1])
         short = None in row and (not cells[0][0].isalnum() or 0 in self.valued)
         return short or (spaced and not is_label and " " in cells[0])
-
-
-def require_rows(used: np.ndarray) -> None:
-    if not used.any():
-        raise DeformerError("it is empty")

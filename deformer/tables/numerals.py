@@ -52,12 +52,16 @@ def decimal_mark(texts: Sequence[str]) -> str | None:
     return commonest((marks for text in marked if len(marks := _marks(_parts(text))) == 1), None)
 
 
-def doubtful(texts: Sequence[str]) -> int | None:
-    """Of cells that prove no mark, one that is unsafe to read with a decimal point."""
-    digits = [match["digits"] if (match := _parts(text)) and _marks(match) else "" for text in texts]
-    # Beside 812, the numbers 1,234 and 1.234 both look like thousands. Alone, both look like fractions.
-    suspect = "." if any(len(number) == 3 and number.isdigit() for number in digits) else ","
-    return next((index for index, number in enumerate(digits) if suspect in number), None)
+def doubtful(texts: Sequence[str], mark: str | None) -> int | None:
+    """Of cells that prove no mark, one that is unsafe to read with the file's `mark`, or else a point."""
+    # Beside 812, both 1,234 and 1.234 look like thousands. Alone, only 1,234 may well be.
+    if any(re.fullmatch(r"\D*\d{3}\D*", text) for text in sample(texts)):
+        suspect = mark or "."
+    elif mark:
+        return None
+    else:
+        suspect = ","
+    return next((index for index, text in enumerate(texts) if suspect in text and is_number(text)), None)
 
 
 def decimals(step: float) -> int:

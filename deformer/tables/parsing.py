@@ -2,7 +2,7 @@
 
 import datetime as dt
 import numbers
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -17,6 +17,8 @@ from deformer.tables.dates import Calendar, Clock, day_comes_first, from_seconds
 from deformer.tables.numerals import Numerals
 from deformer.tables.reading import Reading
 from deformer.tables.spellings import SAMPLE, Spellings, label, parse_sentinel, sample
+
+SOURCE = "source"  # The key in `frame.attrs` for the kind of file that a frame was read from.
 
 
 @dataclass(frozen=True)
@@ -59,9 +61,10 @@ def parse_typed(series: pd.Series, missing: Collection[str]) -> Parsed | None:
     if kind == "c":
         raise DeformerError(f"column {series.name!r} holds complex numbers, which are not supported")
     if kind in "mM":
+        cells: Any = series.array
         if isinstance(series.dtype, pd.ArrowDtype):
-            series = pd.to_datetime(series.astype(object)) if kind == "M" else series.astype("m8[ns]")
-        moments = np.asarray(series.values)  # In UTC.
+            cells = cells.__arrow_array__()
+        moments: Any = np.asarray(cells, f"{kind}8[us]")  # In UTC.
         values = (moments - np.zeros((), moments.dtype)) / np.timedelta64(1, "s")
         return Parsed(values, np.isnan(values), (), "date" if kind == "M" else "duration")
     if kind not in "biuf":
@@ -94,6 +97,11 @@ class Parser:
         self.frame, self.reading = frame, reading
 
     @cached_property
+    def is_matrix(self) -> bool:
+        """A DataFrame of numbers alone is somebody's features, whatever its values look like."""
+        return SOURCE not in self.frame.attrs and all(dtype.kind in "iuf" for dtype in self.frame.dtypes)
+
+    @cached_property
     def _texts(self) -> list[list[str]]:
         rows = self.frame.iloc[:: len(self.frame) // SAMPLE + 1]
         columns = [Spellings(series, ()) for _, series in rows.items() if series.dtype.kind in "OU"]
@@ -113,13 +121,13 @@ class Parser:
 
     def numbers(self, name: str, cells: Spellings, fitted: str = "") -> Parsed:
         texts = _strings(cells)
-        mark = numerals.decimal_mark(texts) or self.reading.decimal or self._mark or fitted
-        if not mark and (cell := numerals.doubtful(texts)) is not None:
+        mark = numerals.decimal_mark(texts) or self.reading.decimal
+        if not mark and not fitted and (cell := numerals.doubtful(texts, self._mark)) is not None:
             raise DeformerError(
                 f"column {name!r} has {cells.where(cells.text.index(texts[cell]))}, which may be thousands "
                 "or a fraction: give the decimal mark with --decimal . or --decimal ,"
             )
-        notation = Numerals.of(texts, mark or ".")
+        notation = Numerals.of(texts, mark or self._mark or fitted or ".")
         typed = [float(cell) if _is_number(cell) else np.nan for cell in cells.cells if not _is_text(cell)]
         return _merge(cells, notation, notation.read(texts), typed, None)
 
@@ -145,7 +153,7 @@ class Parser:
         return _merge(cells, calendar, seconds, [time[0] if time else np.nan for time in typed], clock)
 
 
-def mostly(test: Any, cells: list[Any]) -> bool:
+def mostly(test: Callable[[Any], bool], cells: list[Any]) -> bool:
     some = sample(cells, 20)
     return 2 * sum(map(test, some)) >= len(some) > 0
 

@@ -15,6 +15,7 @@ from deformer.errors import DeformerError
 from deformer.files import atomic_write
 from deformer.tables import limits
 from deformer.tables.columns import typed_frame
+from deformer.tables.parsing import SOURCE
 from deformer.tables.reading import Reading
 from deformer.tables.text_files import TextFile
 from deformer.tables.writing import write_text
@@ -24,9 +25,10 @@ if TYPE_CHECKING:
     from deformer.tables.workbooks import Workbook
 
 FORMATS = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".parquet": "parquet", ".pq": "parquet"}
-FORMATS |= {".xlsx": "xlsx", ".xlsm": "xlsx"}
+FORMATS |= {".xlsx": "xlsx"}
 TYPED = ("parquet", "xlsx")
-UNSUPPORTED = (".xls", ".ods", ".json", ".jsonl", ".feather", ".npy", ".png", ".pdf", ".zip", ".xz", ".bz2")
+UNSUPPORTED = {".xls", ".xlsm", ".xlsb", ".ods", ".json", ".jsonl", ".feather", ".npy", ".png", ".pdf"}
+UNSUPPORTED |= {".zip", ".xz", ".bz2"}
 DETECT = Reading()
 
 
@@ -35,6 +37,7 @@ class Sheet:
 
     def __init__(self, path: Path, source: "TextFile | Workbook | ParquetFile", kind: str, reading: Reading):
         self.path, self.frame, self.notes = path, source.frame.copy(deep=False), source.notes
+        self.frame.attrs[SOURCE] = kind
         self._source, self._kind, self._reading = source, kind, reading
 
     def write(self, frame: pd.DataFrame, out: Path | None) -> None:
@@ -60,6 +63,8 @@ def read_sheet(path: Path, reading: Reading = DETECT, names: Sequence[str] = ())
     """Read delimited text, Parquet or xlsx. A fitted model's column `names` help to find the header."""
     try:
         data = _read_bytes(path)
+        if path.suffix.lower() in UNSUPPORTED:
+            raise DeformerError("this format is not read: save the table as CSV, Parquet or xlsx")
         if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or _format(path) == "parquet"):
             from deformer.tables.parquet_files import ParquetFile
 
@@ -72,8 +77,6 @@ def read_sheet(path: Path, reading: Reading = DETECT, names: Sequence[str] = ())
             raise DeformerError("it is an old or password-protected workbook: save it as plain xlsx or CSV")
         if (kind := _format(path)) in TYPED:
             raise DeformerError(f"it is damaged, or is not the {kind} file that its name says")
-        if path.suffix.lower() in UNSUPPORTED:
-            raise DeformerError("this format is not read: save the table as CSV, Parquet or xlsx")
         return Sheet(path, TextFile(data, reading, names), "text", reading)
     except DeformerError as error:
         raise DeformerError(f"cannot read {path}: {error}") from None

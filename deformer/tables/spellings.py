@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -37,7 +38,7 @@ def loose(text: str) -> str:
 
 
 def label(cell: object) -> str:
-    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(cell) < 1e16:
+    if isinstance(cell, float | np.floating) and cell.is_integer() and abs(float(cell)) < 1e16:
         return str(int(cell))
     return str(cell).strip()
 
@@ -104,6 +105,7 @@ class Spellings:
         return " " if cells and all(cell.startswith(" ") for cell in cells) else ""
 
 
+@lru_cache(256)
 def parse_sentinel(word: str) -> float | None:
     """The number that a spelling of a gap stands for, such as -200."""
     return plain_number(re.sub(r"(\.[0-9]{3})$", r"\g<1>0", word))

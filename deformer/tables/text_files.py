@@ -1,6 +1,7 @@
 """Delimited text, kept as its fields and the bytes between them."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import IO
@@ -13,9 +14,8 @@ import pyarrow.compute as pc
 from charset_normalizer.utils import identify_sig_or_bom
 
 from deformer.errors import DeformerError
-from deformer.tables.columns import FROM_TEXT
-from deformer.tables.dialects import Dialect, Fields, sniff
-from deformer.tables.layout import TOP, as_rows, find_layout, require_rows
+from deformer.tables.dialects import Fields, sniff
+from deformer.tables.layout import find_layout
 from deformer.tables.limits import check_cells, check_columns
 from deformer.tables.reading import Reading
 from deformer.tables.writing import CHUNK_CELLS, TEXT, as_text, changed, join_lines, to_fields
@@ -29,6 +29,49 @@ class TextFile:
         self.notes: list[str] = []
         data = self._decode(data, reading.encoding)
         self.dialect = sniff(data, set(names))
+        starts, counts = self._split(data)
+        cells = [self._unquote(fields) for fields in self.fields]
+        grid = pd.DataFrame(dict(enumerate(pd.array(column, "str") for column in cells)), copy=False)
+        filled = [_matches(column, r"\S") for column in cells]
+        spaced = np.append(False, _matches(self.after, r"\n.*\n|\r[^\n]*\r$")[:-1])
+        self.layout = layout = find_layout(grid, np.logical_or.reduce(filled), spaced, reading, names)
+
+        # A line may have more or fewer fields than the others, if they are empty in every line.
+        table = np.arange(layout.start if layout.header is None else layout.header, layout.stop)
+        needed = max((index + 1 for index, column in enumerate(filled) if column[table].any()), default=0)
+        self.is_wide = counts >= needed
+        surplus = _matches(self.after, f'[^\\s\x1a"{re.escape(self.dialect.separator)}]')
+        for row in table[(surplus | ~self.is_wide)[table]][:1]:
+            line, found = len((data[: starts[row]] + b".").splitlines()), int(counts[row])
+            raise DeformerError(
+                f"line {line} has {found} field{'s' * (found > 1)} where the table has {len(cells)}: "
+                f"look for a missing or unquoted {self.dialect.separator!r}, or a line cut short"
+            )
+        self.frame = grid.iloc[layout.start : layout.stop].fillna("").reset_index(drop=True)
+        self.frame.columns = pd.Index(layout.names)
+        self.notes += layout.notes
+
+    def _decode(self, data: bytes, encoding: str | None) -> bytes:
+        """As UTF-8."""
+        try:
+            candidates = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else ENCODINGS
+        except LookupError:
+            raise DeformerError(f"--encoding {encoding} is not a known encoding") from None
+        # Tables are not prose: none is too messy, and valid UTF-8 beats a guess that reads better.
+        matches = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=math.inf)
+        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+        if match is None or _is_binary(str(match)[:2000]):
+            expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+            raise DeformerError(f"it is not {expected} text: if it is other text, give its --encoding")
+        self.bom, self.encoding = identify_sig_or_bom(data)[1], match.encoding
+        if self.encoding in ("utf_16", "utf_32"):
+            self.encoding += "_be" if self.bom.endswith(b"\xfe\xff") else "_le"
+        if not encoding and not self.encoding.startswith("utf") and not data.isascii():
+            self.notes.append(f"the text is read as {self.encoding}; --encoding overrides this")
+        return str(match).encode()
+
+    def _split(self, data: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Cut the text into `head`, then `fields` and `after` by row. Give each row's offset and length."""
         fields = Fields(data, self.dialect)
         width = fields.width()
         check_columns(width)
@@ -36,7 +79,8 @@ class TextFile:
         # Lines of spaces, and of too few or too many separators alone, lie between the rows like blank ones.
         blank = _matches(_spans(data, starts, ends), f"^[ \t\x1a{re.escape(self.dialect.separator)}]*$")
         rows = np.flatnonzero(~blank | ((fields.counts == width) & (width > 1)))
-        require_rows(rows >= 0)
+        if not len(rows):
+            raise DeformerError("it is empty")
         check_cells(len(rows) * width)
         first, counts, starts = fields.first[rows], fields.counts[rows], starts[rows]
         last = first + np.minimum(counts, width) - 1
@@ -47,63 +91,12 @@ class TextFile:
             field = np.minimum(first + column, last)
             self.fields.append(_spans(data, fields.starts[field], fields.ends[field], counts <= column))
         self.after = _spans(data, fields.ends[last], np.append(starts[1:], len(data)))
-        self.newline = (re.search(r"\r\n?|\n", self.after[0].as_py()) or ["\n"])[0]
-        del fields
-
-        grid = pd.DataFrame({index: pd.array(self._unquote(f), "str") for index, f in enumerate(self.fields)})
-        surplus = _matches(self.after, f'[^\\s\x1a"{re.escape(self.dialect.separator)}]')
-        has = [_matches(pa.array(grid[column]), r"\S") for column in grid]
-        used = np.logical_or.reduce(has)
-        require_rows(used)
-        # Excel on Windows shows \r\r\n, the slip of many scripts, as blank lines after every row.
-        spaced = _matches(self.after, r"(\n|\r[^\n]|\r\r)[^\n\r]*[\r\n]|\r\r")
-        spaced = np.append(False, (spaced & ~spaced[:-1].all() | ~used)[:-1])
-        end = int(np.flatnonzero(used)[-1]) + 1
-        top, bottom = as_rows(grid.iloc[: min(TOP, end)]), as_rows(grid.iloc[max(0, end - 10) : end])
-        self.layout = layout = find_layout(top, bottom, used, spaced, reading, names)
-
-        table = np.r_[[] if layout.header is None else [layout.header], layout.start : layout.stop].astype(
-            int
-        )
-        needed = max((index + 1 for index, column in enumerate(has) if column[table].any()), default=0)
-        if (ragged := table[surplus[table] | (counts[table] < needed)]).size:
-            line = len((data[: starts[ragged[0]]] + b".").splitlines())
-            raise DeformerError(
-                f"line {line} has {counts[ragged[0]]} field{'s' * int(counts[ragged[0]] > 1)} where the table "
-                f"has {width}: look for a missing or unquoted {self.dialect.separator!r}, or a line cut short"
-            )
-        self.frame = grid.iloc[layout.start : layout.stop].fillna("").reset_index(drop=True)
-        self.frame.columns = pd.Index(layout.names)
-        self.frame.attrs[FROM_TEXT] = True
-        self.notes += layout.notes
-
-    def _decode(self, data: bytes, encoding: str | None) -> bytes:
-        """As UTF-8."""
-        try:
-            candidates = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else ENCODINGS
-        except LookupError:
-            raise DeformerError(f"--encoding {encoding} is not a known encoding") from None
-        match = charset_normalizer.from_bytes(
-            data, cp_isolation=candidates, threshold=10 if encoding else 0.5
-        ).best()
-        if (
-            match is None
-            or len(re.findall("[\0-\x08\x0e-\x19]", str(match)[:2000])) > 20 + min(len(data), 2000) / 20
-        ):
-            cause = (
-                f"not {encoding} text" if encoding else "not a table in UTF-8, UTF-16 or Windows-1252 text"
-            )
-            raise DeformerError(f"it is {cause}: if it is text, name its encoding with --encoding")
-        self.bom = identify_sig_or_bom(data)[1]
-        self.encoding = match.encoding
-        if self.encoding in ("utf_16", "utf_32"):
-            self.encoding += "_be" if self.bom.endswith(b"\xfe\xff") else "_le"
-        if not encoding and not self.encoding.startswith("utf") and not data.isascii():
-            self.notes.append(f"the text is read as {self.encoding}; --encoding overrides this")
-        return str(match).encode()
+        return starts, counts
 
     def _unquote(self, fields: pa.Array) -> pa.Array:
         quote, escape = self.dialect.quote, re.escape(self.dialect.escape)
+        if self.dialect.separator == " ":
+            fields = pc.utf8_trim(fields, " \t")
         if not pc.any(pc.match_substring(fields, quote)).as_py():
             return fields
         pattern = rf"^( *){self.dialect.quoted}[ \t]*$"
@@ -125,52 +118,50 @@ class TextFile:
     def _pieces(self, frame: pd.DataFrame) -> Iterator[str]:
         layout, total = self.layout, len(self.after)
         sources = dict(zip(layout.names, self.fields, strict=True))
-        dialect = self.dialect
-        if dialect.separator == "\x1f":  # One column, whose cells hold commas.
-            dialect = Dialect("\t", dialect.quote, dialect.escape)
-        quoted = {name: self._is_quoted(fields) for name, fields in sources.items()}
-
-        def lines(rows: np.ndarray, new: dict[str, pa.Array], is_end: bool) -> str:
-            columns = [new[name] if name in new else sources[name].take(rows) for name in frame.columns]
-            after = self.after.take(rows)
-            # What follows the file's last line ends the output, and no earlier copy of that line.
-            final = rows == total - 1
-            final[-1:] &= not is_end
-            if final.any():
-                after = pc.if_else(final, pa.scalar(self.newline, TEXT), after)
-            return join_lines(columns, dialect.separator, after)
-
-        def aside(rows: np.ndarray, is_end: bool) -> str:
-            """Titles, the header and footers: new columns widen those that are as wide as the table."""
-            wide = self.fields[-1].take(rows).is_valid().to_pylist()
-            new = {}
-            for name in frame.columns.difference(layout.names):
-                cells = [
-                    name if row == layout.header else "" if w else None
-                    for row, w in zip(rows, wide, strict=True)
-                ]
-                new[name] = to_fields(pa.array(cells, TEXT), dialect)
-            return lines(rows, new, is_end)
-
-        yield self.head + aside(np.arange(layout.start), not len(frame) and layout.stop == total)
         step = max(1, CHUNK_CELLS // frame.shape[1])
-        for start in range(0, len(frame), step):
-            part = frame.iloc[start : start + step]
-            index, new = part.index.to_numpy(), {}
-            for name in frame.columns:
-                if name not in sources:
-                    new[name] = to_fields(as_text(part[name]), dialect)
-                elif (differs := changed(part[name], self.frame[name])).any():
-                    fills = to_fields(as_text(part[name][differs]), dialect, quoted[name])
-                    new[name] = pc.replace_with_mask(sources[name].take(index + layout.start), differs, fills)
-            yield lines(index + layout.start, new, start + step >= len(frame) and layout.stop == total)
-        yield aside(np.arange(layout.stop, total), True)
+        parts = [frame.iloc[start : start + step] for start in range(0, len(frame), step)]
+        blocks = [
+            (np.arange(layout.start), None),
+            *((part.index.to_numpy() + layout.start, part) for part in parts),
+            (np.arange(layout.stop, total), None),
+        ]
+        blocks = [(rows, part) for rows, part in blocks if len(rows)]
+        newline = pa.scalar((re.search(r"\r*\n|\r", self.after[0].as_py()) or ["\n"])[0], TEXT)
+        yield self.head
+        for rows, part in blocks:
+            columns = [self._column(name, sources.get(name), rows, part) for name in frame.columns]
+            if frame.shape[1] > len(sources):  # New columns widen the table's lines, and not its titles.
+                columns = [pc.if_else(self.is_wide[rows], column.fill_null(""), column) for column in columns]
+            # What follows the file's last line ends the output, and no earlier copy of that line.
+            is_copy = rows == total - 1
+            is_copy[-1] &= rows is not blocks[-1][0]
+            ends = pc.if_else(is_copy, newline, self.after.take(rows))
+            yield join_lines(columns, self.dialect.separator, ends)
+
+    def _column(self, name: str, source: pa.Array, rows: np.ndarray, part: pd.DataFrame | None) -> pa.Array:
+        """The fields of some rows: data rows, whose cells are in `part`, or those above or below them."""
+        if source is None and part is None:
+            cells = pa.array(np.where(rows == self.layout.header, name, ""), TEXT, mask=~self.is_wide[rows])
+            return to_fields(cells, self.dialect)
+        if part is None:
+            return source.take(rows)
+        if source is None:
+            return to_fields(as_text(part[name]), self.dialect)
+        if not (differs := changed(part[name], self.frame[name])).any():
+            return source.take(rows)
+        fills = to_fields(as_text(part[name][differs]), self.dialect, self._is_quoted(source))
+        return pc.replace_with_mask(source.take(rows), differs, fills)
 
     def _is_quoted(self, fields: pa.Array) -> bool:
         """Whether the column has quotes that it does not need, as R gives all its text."""
         cells = [cell.strip() for cell in fields[self.layout.start :][:20].to_pylist() if cell]
         plain = [cell for cell in cells if cell and self.dialect.separator not in cell]
         return 2 * sum(cell.startswith(self.dialect.quote) for cell in plain) > len(plain)
+
+
+def _is_binary(text: str) -> bool:
+    """Some exports pad their fields with NULs, but hardly any text has the other control codes."""
+    return 50 * len(re.findall("[\1-\x08\x0e-\x19]", text)) > len(text) or text.startswith("\0")
 
 
 def _spans(data: bytes, starts: np.ndarray, ends: np.ndarray, absent: np.ndarray | None = None) -> pa.Array:

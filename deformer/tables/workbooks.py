@@ -12,6 +12,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from itertools import chain
 from typing import IO, Any
 from xml.sax.saxutils import escape
 
@@ -24,7 +25,7 @@ from openpyxl.utils import column_index_from_string, get_column_letter
 from openpyxl.utils.datetime import to_excel
 
 from deformer.errors import DeformerError
-from deformer.tables.layout import TOP, as_rows, find_layout, require_rows
+from deformer.tables.layout import find_layout
 from deformer.tables.limits import MAX_WORKBOOK_CELLS, check_bytes, check_cells, check_columns
 from deformer.tables.reading import Reading
 from deformer.tables.writing import changed
@@ -48,28 +49,30 @@ class Workbook:
             raise
         except Exception as error:  # A damaged part fails with whatever its parser happens to raise.
             raise DeformerError(f"it is not a whole xlsx workbook ({error})") from None
-        require_rows(np.array([any(rows) for _, _, rows in sheets]))
-        title, self.part, rows = max(sheets, key=lambda sheet: sum(map(len, sheet[2])))
+        if not any(rows for _, _, rows in sheets):
+            raise DeformerError("it is empty")
+        title, self.part, rows = max(sheets, key=lambda sheet: sum(map(len, sheet[2].values())))
         self.notes = [f"the table is read from sheet {title!r}, the largest"] * (len(sheets) > 1)
-        width = max(map(len, rows))
+        width = max(map(len, rows.values()))
         check_cells(len(rows) * width, MAX_WORKBOOK_CELLS)
-        grid = pd.DataFrame(rows, dtype=object)
-        self.left = int(grid.notna().any().argmax())
+        self.numbers = np.array(list(rows))
+        grid = pd.DataFrame([[*row, *[None] * (width - len(row))] for row in rows.values()], dtype=object)
+        present = grid.notna().to_numpy()
+        self.left = int(present.any(axis=0).argmax())
         grid = grid.iloc[:, self.left :]
         check_columns(grid.shape[1])
-
-        used = grid.notna().any(axis=1).to_numpy()
-        self.top, self.height = int(used.argmax()), int(np.flatnonzero(used)[-1]) + 1
-        grid, used = grid.iloc[self.top : self.height], used[self.top : self.height]
-        top, bottom = (as_rows(part.fillna("")) for part in (grid.iloc[:TOP], grid.iloc[-10:]))
-        self.layout = layout = find_layout(top, bottom, used, np.append(False, ~used[:-1]), reading, names)
+        used, spaced = np.asarray(present.any(axis=1)), np.append(False, np.diff(self.numbers) > 1)
+        self.layout = layout = find_layout(grid.fillna(""), used, spaced, reading, names)
         body = grid.iloc[layout.start : layout.stop].reset_index(drop=True)
+        xml = self._xml()
+        self._spread_merged(body, xml)
         self.frame = pd.DataFrame({name: _typed(body[i]) for name, i in zip(layout.names, body, strict=True)})
         self.notes += layout.notes
-        if _FORMULA.search(self._xml()):
+        if _FORMULA.search(xml):
             self.notes.append("formulas are read by their saved results, and are never replaced")
 
-    def _load(self) -> list[tuple[str, str, list[tuple[Any, ...]]]]:
+    def _load(self) -> list[tuple[str, str, dict[int, Sequence[Any]]]]:
+        """Each sheet's title, part and rows. A row that has not even an empty cell is a blank line."""
         check_bytes(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(self.data)).infolist()))
         sheets, cells = [], 0
         with warnings.catch_warnings(action="ignore"):  # They are about what saving would lose.
@@ -77,16 +80,25 @@ class Workbook:
             self.epoch = book.epoch
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
                 sheet.reset_dimensions()  # Some programs state the wrong size.
-                rows = []
-                for row in sheet.iter_rows(values_only=True):
+                rows = {}
+                for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
                     cells += max(1, len(row))
                     check_cells(cells, MAX_WORKBOOK_CELLS)
-                    end = max((i + 1 for i, cell in enumerate(row) if cell is not None), default=0)
-                    rows.append(tuple(row[:end]))
-                while rows and not rows[-1]:
-                    rows.pop()
+                    if row:
+                        end = max((i + 1 for i, cell in enumerate(row) if cell is not None), default=0)
+                        rows[number] = row[:end]
+                while rows and not rows[next(reversed(rows))]:
+                    rows.popitem()
                 sheets.append((sheet.title, sheet._worksheet_path, rows))
         return sheets
+
+    def _spread_merged(self, body: pd.DataFrame, xml: str) -> None:
+        """A cell that is merged down a column stands for each of its rows, which are no gaps."""
+        numbers = self.numbers[self.layout.start : self.layout.stop]
+        for letters, top, bottom in re.findall(r'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', xml):
+            start, stop = np.searchsorted(numbers, [int(top), int(bottom) + 1])
+            if stop - start > 1 and (column := column_index_from_string(letters) - 1) in body:
+                body.loc[start : stop - 1, column] = body[column].iloc[start]
 
     def _xml(self) -> str:
         return zipfile.ZipFile(io.BytesIO(self.data)).read(self.part).decode()
@@ -102,48 +114,10 @@ class Workbook:
                 target.writestr(part, content)
 
     def _edit(self, xml: str, frame: pd.DataFrame) -> str:
-        """No cell moves, so no formula breaks: new columns go to the right, and further rows below."""
         data = _DATA.search(xml)
         assert data, "a sheet with cells has sheetData"
-        prefix, layout = data[1], self.layout
-        attributes, rows = _parse_rows(data[2])
-        first, size = self.top + layout.start + 1, len(self.frame)
-        index = frame.index.to_numpy()
-        if not np.array_equal(index[:size], np.arange(size)):
-            raise DeformerError("rows cannot be reordered or left out in a workbook: write a CSV file")
-        numbers = np.r_[first : first + size, self.height + 1 : self.height + 1 + len(frame) - size]
-        _check_rows(numbers.max(initial=0))
-        names = [*layout.names, *frame.columns.difference(layout.names, sort=False)]
-
-        def style(row: int, column: int) -> str:
-            found = re.match(r'[^>]*?( s="\d+")', rows[row].get(column, ""))
-            return found[1] if found else ""
-
-        # A date is a number in a date's style, so new cells take the style of a cell of their type.
-        styles: dict[tuple[int, type], str] = {}
-        for column, name in enumerate(layout.names, self.left + 1):
-            for row, cell in self.frame[name].dropna().iloc[:100].items():
-                styles.setdefault((column, _family(cell)), style(first + int(str(row)), column))
-        for column, name in enumerate(names, self.left + 1):
-            is_new = name not in layout.names
-            if is_new and layout.header is not None:
-                row = self.top + layout.header + 1
-                rows[row][column] = self._cell(prefix, row, column, name, style(row, column - 1))
-            source = name if not is_new else name.rpartition("_")[0]
-            like = layout.names.index(source) + self.left + 1 if source in layout.names else column
-            edits = np.ones(len(frame), bool)
-            if not is_new:
-                edits[:size] = changed(frame[name].iloc[:size], self.frame[name])
-            for row, cell in zip(numbers[edits].tolist(), map(_plain, frame[name][edits]), strict=True):
-                if cell is None or _FORMULA.search(rows[row].get(column, "")):
-                    continue
-                usual = styles.get((like, _family(cell)), "")
-                if isinstance(cell, _TIMES):
-                    cell, look = cell if usual else str(cell), usual
-                else:
-                    look = style(row, column) or usual
-                rows[row][column] = self._cell(prefix, row, column, cell, look)
-
+        prefix, (attributes, rows) = data[1], _parse_rows(data[2])
+        self._fill(rows, frame, prefix)
         body = "".join(
             f'<{prefix}row r="{row}"{attributes.get(row, "")}>'
             f"{''.join(cell for _, cell in sorted(rows[row].items()))}</{prefix}row>"
@@ -152,6 +126,41 @@ class Workbook:
         corner = f"{get_column_letter(max(max(row, default=1) for row in rows.values()))}{max(rows)}"
         head = re.sub(r'(dimension ref=")[^"]*', rf"\1A1:{corner}", xml[: data.start(2)])
         return head + body + xml[data.end(2) :]
+
+    def _fill(self, rows: dict[int, dict[int, str]], frame: pd.DataFrame, prefix: str) -> None:
+        """No cell moves, so no formula breaks: new columns go to the right, and further rows below."""
+        layout, size = self.layout, len(self.frame)
+        if not np.array_equal(frame.index[:size], np.arange(size)):
+            raise DeformerError("rows cannot be reordered or left out in a workbook: write a CSV file")
+        further = self.numbers[-1] + 1 + np.arange(len(frame) - size)
+        numbers = np.append(self.numbers[layout.start : layout.stop], further)
+        _check_rows(numbers.max(initial=0))
+
+        def style(row: int, column: int) -> str:
+            found = re.match(r'[^>]*?( s="\d+")', rows[row].get(column, ""))
+            return found[1] if found else ""
+
+        styles: dict[tuple[str, type], str] = {}
+        names = [*layout.names, *frame.columns.difference(layout.names, sort=False)]
+        for column, name in enumerate(names, self.left + 1):
+            edits, like = np.ones(len(frame), bool), name.rpartition("_")[0]  # when_low is like when.
+            if name in self.frame:
+                edits[:size], like = changed(frame[name].iloc[:size], self.frame[name]), name
+                examples = self.frame[name].dropna().iloc[:100]
+                for row, cell in zip(numbers[examples.index].tolist(), examples, strict=True):
+                    styles.setdefault((name, _family(cell)), style(row, column))
+            elif layout.header is not None:
+                row = int(self.numbers[layout.header])
+                rows[row][column] = self._cell(prefix, row, column, name, style(row, column - 1))
+            for row, cell in zip(numbers[edits].tolist(), map(_plain, frame[name][edits]), strict=True):
+                if cell is None or _FORMULA.search(rows[row].get(column, "")):
+                    continue
+                look = styles.get((like, _family(cell)), "")
+                if not isinstance(cell, _TIMES):
+                    look = style(row, column) or look
+                elif not look:  # A date is a number in a date's style, and there is none to borrow.
+                    cell = str(cell).removesuffix(" 00:00:00")
+                rows[row][column] = self._cell(prefix, row, column, cell, look)
 
     def _cell(self, p: str, row: int, column: int, cell: Any, style: str) -> str:
         if isinstance(cell, str):  # An inline string is never a formula.
@@ -183,12 +192,11 @@ def _parse_rows(xml: str) -> tuple[dict[int, str], dict[int, dict[int, str]]]:
 
 
 def _typed(cells: pd.Series) -> pd.Series:
-    dtypes = {"integer": "Int64", "boolean": "boolean", "string": "str", "datetime": "M8[us]"}
-    dtypes |= {"floating": "f8", "mixed-integer-float": "f8", "timedelta": "m8[us]"}
-    try:
-        return cells.astype(pd.api.types.pandas_dtype(dtypes.get(pd.api.types.infer_dtype(cells), "O")))
-    except (OverflowError, TypeError):  # Whole numbers beyond 64 bits.
+    """A worksheet has one kind of number, so a gap among whole ones may be filled with a fraction."""
+    kind = pd.api.types.infer_dtype(cells)
+    if kind in ("integer", "floating", "mixed-integer-float") and cells.dropna().abs().max() >= 2**53:
         return cells
+    return cells.astype("boolean") if kind == "boolean" else pd.Series(cells.tolist())
 
 
 def _family(cell: Any) -> type:
@@ -226,8 +234,6 @@ def write_workbook(frame: pd.DataFrame, file: IO[bytes], header: list[str] | Non
         cell.data_type = "s"  # Or openpyxl makes a formula of =1+1.
         return cell
 
-    for row in [header] * (header is not None):
-        sheet.append(list(map(written, row or ())))
-    for cells in frame.itertuples(index=False, name=None):
+    for cells in chain([header] if header else [], frame.itertuples(index=False, name=None)):
         sheet.append(list(map(written, cells)))
     book.save(file)

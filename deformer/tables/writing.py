@@ -18,7 +18,7 @@ CHUNK_CELLS = 2_000_000
 
 def changed(cells: pd.Series, source: pd.Series) -> np.ndarray:
     """Which cells differ from the rows of `source` that their index names."""
-    new, old = cells.reset_index(drop=True), source.take(cells.index).reset_index(drop=True)
+    new, old = cells.reset_index(drop=True), source.iloc[cells.index].reset_index(drop=True)
     if new.equals(old):
         return np.zeros(len(new), bool)
     if new.dtype != old.dtype:
@@ -30,6 +30,10 @@ def as_text(cells: pd.Series) -> pa.Array:
     if cells.dtype.kind == "m":
         form = ISO["duration"] + ".%f" * bool((cells.dt.microseconds > 0).any())
         cells = cells.dt.total_seconds().map(Calendar(form).write, na_action="ignore")
+    elif (
+        cells.dtype.kind == "f" and ((known := cells.dropna()) % 1 == 0).all() and (known.abs() < 1e15).all()
+    ):
+        cells = cells.astype("Int64")  # Whole numbers that a gap made floats.
     texts = pa.array(cells.astype("str"), TEXT)
     return (texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts).fill_null("")
 
@@ -51,9 +55,9 @@ def to_fields(texts: pa.Array, dialect: Dialect, quoted: bool = False) -> pa.Arr
         padding = text[: len(text) - len(text.lstrip(" "))]
         return padding + (dialect.enclose(body) if quoted or re.search(special, body) else body)
 
-    risky = pc.match_substring_regex(texts, rf"{special}|^\s*[-=+@]|" if quoted else rf"{special}|^\s*[-=+@]")
-    risky = pc.and_not(risky, pc.match_substring_regex(texts, r"^-[0-9.]+$")) if not quoted else risky
-    risky = risky.fill_null(False)
+    negative = pc.match_substring_regex(texts, r"^-[0-9.]+$")  # Too many and too plain to look at singly.
+    risky = pc.and_not(pc.match_substring_regex(texts, rf"{special}|^\s*[-=+@]"), negative)
+    risky = pc.or_(risky, quoted).fill_null(False)
     if not pc.any(risky).as_py():
         return texts
     distinct = texts.filter(risky).dictionary_encode()
@@ -62,6 +66,9 @@ def to_fields(texts: pa.Array, dialect: Dialect, quoted: bool = False) -> pa.Arr
 
 
 def join_lines(columns: list[pa.Array], separator: str, ends: pa.Array | pa.Scalar) -> str:
+    if separator == " ":  # Fields that were read begin with the spaces or tabs that separated them.
+        columns[1:] = [pc.replace_substring_regex(column, r"^(\S)", r" \1") for column in columns[1:]]
+        separator = ""
     lines = pc.binary_join_element_wise(*columns, pa.scalar(separator, TEXT), null_handling="skip")
     if len(columns) == 1:  # A blank line would not be a row.
         lines = pc.if_else(pc.equal(lines, ""), pa.scalar('""', TEXT), lines)

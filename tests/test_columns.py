@@ -1,0 +1,305 @@
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from deformer.errors import DeformerError
+from deformer.tables.columns import Cells, Column, infer_columns, new_frame
+from deformer.tables.reading import Reading
+
+DETECT = Reading()
+
+
+def text(**columns):
+    """Each column from its cells, with | between them."""
+    return pd.DataFrame({name: cells.split("|") for name, cells in columns.items()}, dtype="str")
+
+
+def fit(frame, **options):
+    reading = Reading(**options)
+    columns = infer_columns(frame, reading)
+    assert tuple(Column.model_validate_json(column.model_dump_json()) for column in columns) == columns
+    return columns, Cells(frame, columns, reading)
+
+
+def kinds(frame, **options):
+    return " ".join(column.kind for column in fit(frame, **options)[0])
+
+
+def seconds(moment):
+    return pd.Timestamp(moment).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "fill", "spelled"),
+    [
+        ("1|20", [1, 20], 2.6, "3"),
+        ("1.0|20.0", [1, 20], 2.6, "3.0"),
+        ("1.50|2.25", [1.5, 2.25], 3.1, "3.10"),
+        ("1.5|2.25|3", [1.5, 2.25, 3], -0.001, "0"),
+        ("1,5|2", [1.5, 2], 3.14, "3,1"),
+        ("4.216|5.360", [4.216, 5.36], 1, "1.000"),
+        ("1,234|812", [1234, 812], 5000, "5,000"),
+        ("1.234,5|7", [1234.5, 7], 1e6, "1.000.000"),
+        ("1\xa0234,5|7,5", [1234.5, 7.5], 2000, "2\xa0000,0"),
+        ("1'234.5|7", [1234.5, 7], 2000.5, "2'000.5"),
+        ("$1,200.50|-$3.00", [1200.5, -3], -4000, "-$4,000.00"),
+        ("12,50 €|3,00 €", [12.5, 3], 7, "7,00 €"),
+        ("12.5%|7%", [0.125, 0.07], 0.3333, "33.3%"),
+        ("70 kg|81 kg", [70, 81], 75, "75 kg"),
+        ("(5)|7", [-5, 7], -2, "(2)"),
+        ("5-|7", [-5, 7], -2, "2-"),
+        ("−5|\uff17", [-5, 7], -2, "−2"),
+        ("1.5e-09|2.5e-08", [1.5e-9, 2.5e-8], 3.14e-9, "3.1e-09"),
+        (" 1| 2", [1, 2], 3, " 3"),
+        ("0.1234567890123456|2", [0.1234567890123456, 2], 1 / 3, "0.3333333333333333"),
+    ],
+)
+def test_numbers_are_read_and_filled_as_they_are_spelled(cells, values, fill, spelled):
+    _, read = fit(text(a=cells + "|"))
+    np.testing.assert_array_equal(read.values[:, 0], [*values, np.nan])
+    assert read.filled(np.full(read.values.shape, fill))["a"].tolist() == [*cells.split("|"), spelled]
+    assert read.spell("a", np.array([fill, np.nan])).fillna("").tolist() == [spelled, ""]
+
+
+@pytest.mark.parametrize(
+    ("cells", "first", "spelled"),
+    [
+        ("2024-01-31|2024-02-01", "2024-01-31", "2024-03-05"),
+        ("31/01/2024|01/02/2024", "2024-01-31", "05/03/2024"),
+        ("1/31/2024|2/1/2024", "2024-01-31", "3/5/2024"),
+        ("01.02.2024|03.02.2024", "2024-02-01", "05.03.2024"),
+        ("31.01.24|30.01.24", "2024-01-31", "05.03.24"),
+        ("31 Jan 2024|1 May 2024", "2024-01-31", "5 Mar 2024"),
+        ("January 31, 2024|May 1, 2024|June 2, 2024", "2024-01-31", "March 5, 2024"),
+        ("20240131|20240201", "2024-01-31", "20240305"),
+        ("2024-01|2024-02", "2024-01-01", "2024-03"),
+        ("1/31/2024 1:05 PM|2/1/2024 11:00 AM", "2024-01-31 13:05", "3/5/2024 6:07 AM"),
+        (
+            "2024-01-31T01:02:03.250Z|2024-02-01T00:00:00.000Z",
+            "2024-01-31 01:02:03.25",
+            "2024-03-05T06:07:08.000Z",
+        ),
+        ("2024-01-31 12:01+01:00|2024-07-01 12:00+02:00", "2024-01-31 11:01", "2024-03-05 07:07+01:00"),
+        ("2024-01-31 01:02:03|2024-02-01", "2024-01-31 01:02:03", "2024-03-05 06:07:08"),
+    ],
+)
+def test_dates_are_read_and_filled_as_they_are_spelled(cells, first, spelled):
+    _, read = fit(text(a=cells + "|NA"))
+    assert read.values[0, 0] == seconds(first)
+    assert read.filled(np.full(read.values.shape, seconds("2024-03-05 06:07:08")))["a"].iloc[-1] == spelled
+
+
+@pytest.mark.parametrize(
+    ("cells", "first", "fill", "spelled"),
+    [
+        ("17:24:00|09:00:00", 62_640, 86_399, "23:59:00"),
+        ("18.00.00|01.00.00", 64_800, 7300, "02.00.00"),
+        ("1:30 PM|9:00 AM", 48_600, 60, "12:01 AM"),
+        ("26:00:01|1:00:00", 93_601, -61, "-0:01:01"),
+        ("1 days 02:00:00|0 days 00:00:01", 93_600, 180_000, "2 days 02:00:00"),
+    ],
+)
+def test_times_and_durations(cells, first, fill, spelled):
+    (column,), read = fit(text(a=cells))
+    assert (column.kind, read.values[0, 0], read.spell("a", np.array([fill]))[0]) == ("date", first, spelled)
+
+
+def test_doubt_is_settled_by_options_then_other_columns_then_the_fit():
+    dates, numbers = "01/02/2024|03/02/2024", "1,234|5,678"
+    with pytest.raises(DeformerError, match=r"'a' has '01/02/2024' in data row 1.*--day-first"):
+        fit(text(a=dates))
+    for cells in (numbers, "1.234|812"):
+        with pytest.raises(DeformerError, match=r"'a' has '1.234' in data row 1.*--decimal"):
+            fit(text(a=cells))
+    with pytest.raises(DeformerError, match="--decimal"):  # The column and the file disagree.
+        fit(text(a="1,234|812", b="0,5|1,5"))
+    expected = [seconds("2024-02-01"), 1.234]
+    columns, read = fit(text(a=dates, b=numbers), day_first=True, decimal=",")
+    assert read.values[0].tolist() == expected
+    assert Cells(text(a=dates, b=numbers), columns, DETECT).values[0].tolist() == expected
+    assert fit(text(a=dates, b=numbers, c="31/01/2024|", d="0,5|"))[1].values[0].tolist() == expected
+    assert fit(text(a=dates), day_first=False)[1].values[0, 0] == seconds("2024-01-02")
+    assert kinds(text(a=dates, b="01/02/2024|01/02/2024"), ignore=["a"]) == "ignored constant"
+
+
+def test_which_spellings_are_gaps():
+    region = "EU|NA|AS||?"
+    assert fit(text(a=region, b="1|2|3|4|"))[1].gaps[:, 0].tolist() == [False, False, False, True, True]
+    columns, read = fit(text(a=region, b="1|2|3|4|NA"))
+    assert read.gaps[:, 0].tolist() == [False, True, False, True, True]
+    assert [column.describe() for column in columns] == [
+        "category, 2 levels; gaps: NA ?",
+        "whole number; gaps: NA",
+    ]
+    assert Cells(text(a="NA", b="1"), columns, DETECT).gaps.tolist() == [[True, False]]
+    frame = text(a=region, b="-200|-200,0|1,5|2|").assign(c=[-200, 1, 2, 3, 4])
+    assert fit(frame, missing=[-200])[1].gaps.sum(axis=0).tolist() == [1, 3, 1]
+    assert fit(frame, missing=[-200])[1].filled(np.ones((5, 3)))["c"].tolist() == [1, 1, 2, 3, 4]
+
+
+def test_kinds():
+    rows, random = 200, np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "text row": np.arange(rows) + 1,
+            "text shuffled": random.permutation(rows) + 5000,
+            "text user_id": random.choice(10**9, rows),
+            "text name": [f"name {i}" for i in range(rows)],
+            "text comment": ["The nest was never seen again", *[""] * (rows - 1)],
+            "number years": np.arange(rows) + 1820,
+            "number income": random.choice(10**6, rows, replace=False),
+            "category store_id": random.choice([11, 12, 40], rows),
+            "category zip": random.choice(["00742", "90210"], rows),
+            "category children": random.choice(["0", "1", "2", "3+"], rows),
+            "category rating": random.choice(["2 stars", "3 stars"], rows),
+            "category grade": random.choice(["9th", "11th"], rows),
+            "constant c": ["7.5", ""] * (rows // 2),
+            "empty e": "",
+        }
+    ).astype("str")
+    assert kinds(frame).split() == [name.split()[0] for name in frame]
+    assert kinds(frame.iloc[:20, [6, 5]]) == "number number"
+    line = pd.DataFrame({"a": np.arange(rows), "b": np.arange(rows) * 2})
+    assert kinds(line.astype("str")) == "number number"
+    assert kinds(line.assign(id=line.a, c=0.5 * line.a)) == "number number number number"
+
+
+def test_overrides():
+    frame = text(a="1|2|2", b="01|02|03", c="x|y|x")
+    assert kinds(frame, categorical=["A"], numeric=["b"], ignore=["c"]) == "category number ignored"
+    for options, cause in [
+        ({"categorical": ["colur"]}, "'colur', but the columns are 'a', 'b', 'c'"),
+        ({"categorical": ["a"], "ignore": ["a"]}, "both"),
+        ({"numeric": ["c"]}, "no numbers"),
+    ]:
+        with pytest.raises(DeformerError, match=cause):
+            fit(frame, **options)
+
+
+@pytest.mark.parametrize("word", ["about 3", "-", "#DIV/0!", "3 lb"])
+def test_a_stray_word_is_named(word):
+    frame = text(a=f"1 kg|2 kg|{word}|4 kg|5 kg")
+    with pytest.raises(DeformerError, match=f"'a' holds numbers, but has '{word}' in data row 3.*--missing"):
+        fit(frame)
+    assert fit(frame, missing=[word])[1].gaps.sum() == 1
+    columns, read = fit(frame, numeric=["a"])
+    assert not read.gaps.any() and np.isnan(read.values[2, 0]) and word in read.notes[0]
+    with pytest.raises(DeformerError, match="data row 3"):
+        Cells(frame, columns, DETECT)
+
+
+def test_bad_values_are_named():
+    for frame, cause in [
+        (pd.DataFrame({"a": [1, np.inf]}), "infinite value in data row 2"),
+        (text(a="1|2|-inf"), "infinite value in data row 3"),
+        (text(a="2024-01-01|2024-02-30|2024-01-03"), "holds dates, but has '2024-02-30'"),
+        (pd.DataFrame({"a": [1j, 2]}), "complex"),
+    ]:
+        with pytest.raises(DeformerError, match=cause):
+            fit(frame)
+    columns, _ = fit(text(a="1 kg|2 kg"))
+    for frame, cause in [
+        (text(a="3 lb"), "is in lb"),
+        (pd.DataFrame({"a": [pd.Timestamp(0)]}), "holds numbers"),
+    ]:
+        with pytest.raises(DeformerError, match=cause):
+            Cells(frame, columns, DETECT)
+
+
+def test_levels():
+    assert fit(text(a="male|" * 4 + "MALE| male |Zu\u0308rich|Zürich|AA|Aa"))[1].values[:, 0].tolist() == (
+        [0] * 6 + [1, 1, 2, 3]
+    )
+    many = [f"k{i}" for i in range(256)] * 3 + [f"rare{i}" for i in range(44)]
+    (column,), read = fit(pd.DataFrame({"a": many}))
+    assert (len(column.levels), np.isnan(read.values).sum(), read.gaps.sum()) == (256, 44, 0)
+
+
+def test_another_file_is_read_and_filled_in_its_own_manner():
+    columns, _ = fit(text(kg="1.5|30", pet="cat|dog", ok="false|true", one="7.5|7.5", none="|"))
+    frame = text(extra="x|y|z", OK="FALSE||", Pet=" ferret| cat|", KG="|2,25|3", one="||", none="||")
+    read = Cells(frame, columns, DETECT)
+    np.testing.assert_array_equal(read.values, [[np.nan, np.nan, 0], [2.25, 0, np.nan], [3, np.nan, np.nan]])
+    assert ["'Pet'" in read.notes[0], "ferret" in read.notes[0], "'none'" in read.notes[1]] == [True] * 3
+    filled = read.filled(np.array([[4.44, 1, 1]] * 3), np.array([0, 2, 2]))
+    assert filled.index.tolist() == [0, 2, 2]
+    assert filled.iloc[0].tolist() == ["x", "FALSE", " ferret", "4,4", "7,5", ""]
+    assert filled.iloc[1].tolist() == ["z", "TRUE", " dog", "3", "7,5", ""]
+    with pytest.raises(DeformerError, match="lacks 'kg', 'ok'"):
+        Cells(frame[["Pet"]], columns, DETECT)
+    given = Cells(frame[["Pet"]], columns, DETECT, partial=True).filled(np.ones((3, 3)))
+    assert given.iloc[1].to_dict() == {"Pet": " cat", "kg": 1.0, "ok": True, "one": 7.5}
+
+
+DAYS = pd.to_datetime(["2024-01-01", None, "2024-01-05"])
+TYPED = {
+    "float": pd.Series([0.25, np.nan, 1.5]),
+    "float32": pd.Series([0.1, np.nan, 0.7], dtype="float32"),
+    "Float64": pd.Series([1e-30, None, 3e-29], dtype="Float64"),
+    "Int64": pd.Series([2, pd.NA, 5], dtype="Int64"),
+    "UInt8": pd.Series([2, pd.NA, 255], dtype="UInt8"),
+    "arrow int": pd.Series([2, None, 5], dtype="int32[pyarrow]"),
+    "arrow text": pd.Series(["u", None, "v"], dtype="string").astype("large_string[pyarrow]"),
+    "arrow date": pd.Series(DAYS).astype("date32[pyarrow]"),
+    "arrow zoned": pd.Series(DAYS.tz_localize("UTC")).astype("timestamp[s, tz=UTC][pyarrow]"),
+    "boolean": pd.Series([False, None, True], dtype="boolean"),
+    "str": pd.Series(["u", None, "v"], dtype="str"),
+    "string": pd.Series(["u", None, "v"], dtype="string"),
+    "object": pd.Series(["u", np.nan, "v"], dtype=object),
+    "category": pd.Series(pd.Categorical(["high", None, "low"], ["low", "mid", "high"], ordered=True)),
+    "int category": pd.Series(pd.Categorical([1, None, 5])),
+    "datetime": pd.Series(DAYS.as_unit("ns")),
+    "zoned": pd.Series(DAYS.tz_localize("Asia/Tokyo").as_unit("s")),
+    "timedelta": pd.Series(pd.to_timedelta([1.5, None, 90], "s")),
+    "period": pd.Series(DAYS.to_period("D")),
+}
+OBJECTS = {
+    "ints": [2, None, 5],
+    "bools": [False, None, True],
+    "decimals": [Decimal("1.1"), None, Decimal("2.25")],
+    "dates": [dt.date(2024, 1, 1), pd.NaT, dt.date(2024, 1, 5)],
+    "times": [dt.time(1, 30), None, dt.time(2)],
+    "mixed": ["1.5", "NA", 2.5, 2.5],
+}
+
+
+@pytest.mark.parametrize("name", [*TYPED, *OBJECTS])
+def test_dtypes_and_the_index_survive(name):
+    series = TYPED[name] if name in TYPED else pd.Series(OBJECTS[name], dtype=object)
+    frame = pd.DataFrame({"a": series}).set_axis(["r"] * len(series))
+    before = frame.copy()
+    columns, read = fit(frame)
+    assert read.gaps[:3, 0].tolist() == [False, True, False]
+    values = read.values[[0, *[2] * (len(series) - 1)]]
+    expected = frame.iloc[[0, *[2] * (len(series) - 1)]]
+    pd.testing.assert_frame_equal(read.filled(values), expected, check_exact=True)
+    pd.testing.assert_frame_equal(frame, before)
+    if name in TYPED:
+        pd.testing.assert_frame_equal(new_frame(columns, values), expected.reset_index(drop=True))
+        pd.testing.assert_frame_equal(new_frame(columns, read.values), frame.reset_index(drop=True))
+    for gap in (None, np.nan):  # A lone gap has no dtype of its own.
+        alone = Cells(pd.DataFrame({"a": [gap]}), columns, DETECT).filled(values[1:2])
+        assert Cells(alone, columns, DETECT).values[0, 0] == pytest.approx(values[1, 0], rel=1e-6)
+
+
+def test_typed_columns():
+    columns, _ = fit(pd.DataFrame({"pet": ["cat", "dog"], "n": [1, 2], "x": np.float32([0.1, 0.25])}))
+    assert [column.step for column in columns] == [0, 1, 0.01]
+    frame = pd.DataFrame({"pet": pd.Categorical(["cat", None]), "n": np.uint8([1, 2]), "x": [1, 2]})
+    read = Cells(frame, columns, DETECT)
+    assert read.filled(np.ones((2, 3)))["pet"].cat.categories.tolist() == ["cat", "dog"]
+    assert read.spell("n", np.array([-4, np.nan, 300])).tolist() == [0, pd.NA, 255]
+    assert read.spell("x", np.array([0.123]))[0] == 0.12
+    noise = np.random.default_rng(0).normal(size=(50, 1))
+    for values in (noise, noise.astype("float32"), noise * 1e-9, noise * 1e9):
+        assert fit(pd.DataFrame(values, columns=["a"]))[0][0].step == 0
+
+
+def test_samples_are_typed_and_hold_no_ids():
+    frame = text(id="a|b", n="1|2", x="1,5|2", ok="TRUE|FALSE", day="31.01.2024|01.02.2024", c="k|k", e="|")
+    samples = new_frame(fit(frame)[0], np.array([[1.4, 1.26, 1, seconds("2024-01-05 01:00")]]))
+    assert samples.iloc[0].dropna().tolist() == [1, 1.3, True, pd.Timestamp("2024-01-05"), "k"]
+    assert (list(samples), "".join(dtype.kind for dtype in samples.dtypes)) == (list(frame), "OifbMOO")

@@ -1,4 +1,4 @@
-"""Train a DEformer on a table: power, gas or one of the Twenty Datasets.
+"""Train a DEformer on a table: power, gas, one of the Twenty Datasets, or a file of your own.
 
 nohup python3 train_deformer_tabular.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
@@ -10,9 +10,13 @@ from deformer.training.job import Job
 
 def main() -> None:
     with Job.from_command_line("tabular") as job:
-        table = job.load_data()  # Or a Dataset of your own: see docs/python.md.
+        # Or a Dataset of your own: see docs/python.md.
+        table = deformer.load_table(job) if job.reads_table else job.load_data()
         model = deformer.build_model(job.model_spec(table), job.settings.train.seed)
-        results = deformer.train(job, deformer.DensityTask(model, table, job.settings.train))
+        task = deformer.TableTask if job.reads_table else deformer.DensityTask
+        results = deformer.train(job, task(model, table, job.settings.train))
+    if job.reads_table:
+        print(deformer.TableModel(model, results).report())
     for column, nll in results["test"].get("nll_by_column", {}).items():
         print(f"  {column}: {nll:.4f}")
 

@@ -6,33 +6,46 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from deformer.deformer import DEformer, DEformerCSDI, DEformerTabular, DEformerTabularARDM
     from deformer.inference import Predictor
-    from deformer.storage import build_model, load
+    from deformer.loading import load
+    from deformer.storage import build_model
+    from deformer.tables.estimator import DEformerImputer
+    from deformer.tables.fitting import load_table
+    from deformer.tables.model import TableModel
     from deformer.training.loop import train
+    from deformer.training.table_task import TableTask
     from deformer.training.tasks import DensityTask, SeriesTask
 
 # Names are imported on first use, so that help and errors in a job file need not wait for torch.
 _MODULES = {
     "DEformer": "deformer",
     "DEformerCSDI": "deformer",
+    "DEformerImputer": "tables.estimator",
     "DEformerTabular": "deformer",
     "DEformerTabularARDM": "deformer",
     "DensityTask": "training.tasks",
     "Predictor": "inference",
     "SeriesTask": "training.tasks",
+    "TableModel": "tables.model",
+    "TableTask": "training.table_task",
     "build_model": "storage",
-    "load": "storage",
+    "load": "loading",
+    "load_table": "tables.fitting",
     "train": "training.loop",
 }
 __all__ = [
     "DEformer",
     "DEformerCSDI",
+    "DEformerImputer",
     "DEformerTabular",
     "DEformerTabularARDM",
     "DensityTask",
     "Predictor",
     "SeriesTask",
+    "TableModel",
+    "TableTask",
     "build_model",
     "load",
+    "load_table",
     "train",
 ]
 

@@ -1,14 +1,17 @@
 """The `deformer` command: options only. Commands import their work when run, so that help is instant."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from deformer.errors import plain_errors
+from deformer.errors import DeformerError, plain_errors
+
+if TYPE_CHECKING:
+    from deformer.settings import Reading
 
 app = typer.Typer(
-    help="Reproduce benchmarks, and score, sample and draw figures with a trained DEformer.",
+    help="Fill, score and sample your own tables with a DEformer, and reproduce its benchmarks.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -19,7 +22,22 @@ app = typer.Typer(
 Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A job folder, or a job's name in $DEFORMER_EXPERIMENTS_DIR.")
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same draws.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
+Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, gzipped CSV, Parquet or xlsx file.")]
+Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read it as a category.")]
+Numeric = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read it as numbers.")]
+Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Pass it through.")]
+Missing = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A spelling of a gap, such as -200.")]
+Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a row names the columns.")]
+DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")]
+Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text file, such as cp1252.")]
+Steps = Annotated[
+    int | None, typer.Option(min=1, help="The training budget; by default it follows the size.")
+]
+Minutes = Annotated[
+    float | None, typer.Option(min=0.001, help="A budget in time, which does not repeat exactly.")
+]
 
 
 @app.command()
@@ -49,38 +67,143 @@ def reproduce(
 
 
 @app.command()
+def fit(
+    context: typer.Context,
+    data: Data,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="MODEL", help="The model's folder.")],
+    categorical: Categorical = None,
+    numeric: Numeric = None,
+    ignore: Ignore = None,
+    missing: Missing = None,
+    header: Header = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    seed: Seed = 0,
+) -> None:
+    """Fit a model to a table, and print how well it fills each column."""
+    from deformer.tables import commands
+
+    commands.fit(data, out, _reading(context), {"max_steps": steps, "max_minutes": minutes, "seed": seed})
+
+
+@app.command()
+def impute(
+    context: typer.Context,
+    data: Data,
+    model: Annotated[
+        Path | None, typer.Option("--model", "-m", help="What `fit` wrote. Without it, DATA is fitted first.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Its suffix names the format.")] = None,
+    estimate: Annotated[Literal["median", "mean"], typer.Option(help="For numbers and dates.")] = "median",
+    interval: Annotated[
+        float | None, typer.Option(help="Add NAME_low and NAME_high at this level, such as 0.9.")
+    ] = None,
+    draws: Annotated[int | None, typer.Option(min=1, help="Write this many drawn completions.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="A .png of observed against filled values.")] = None,
+    categorical: Categorical = None,
+    numeric: Numeric = None,
+    ignore: Ignore = None,
+    missing: Missing = None,
+    header: Header = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    seed: Seed = 0,
+) -> None:
+    """Fill the gaps in a table."""
+    from deformer.commands import find_model
+    from deformer.tables import commands
+    from deformer.tables.model import TableModel
+
+    fitted = TableModel.load(find_model(model)) if model else None
+    keys = {"max_steps": steps, "max_minutes": minutes, "seed": seed}
+    commands.impute(data, fitted, out, _reading(context), keys, estimate, interval, draws, plot)
+
+
+@app.command()
 def score(
+    context: typer.Context,
     model: Model,
     data: Annotated[
-        Path | None, typer.Argument(metavar="DATA", help="A .npy array of examples, NaN where unknown.")
+        Path | None,
+        typer.Argument(metavar="DATA", help="A table; for a benchmark's model, a .npy array of examples."),
     ] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A .csv file.")] = None,
     examples: Annotated[
         int | None, typer.Option(min=1, help="Test examples to score, in place of the job's eval_examples.")
     ] = None,
+    missing: Missing = None,
+    header: Header = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
-    """Score the job's test split, or each example in DATA."""
-    from deformer import commands
+    """Score each example in DATA, or the job's test split."""
+    from deformer import Predictor, commands, load
 
-    commands.score(model, data, out, examples)
+    folder = commands.find_model(model)
+    if isinstance(loaded := load(folder), Predictor):
+        _refuse_reading(context)
+        commands.score(folder, loaded, data, out, examples)
+    elif examples:
+        raise DeformerError("--examples applies to a benchmark's test split")
+    else:
+        from deformer.tables.commands import score
+
+        score(loaded, data, out, _reading(context))
 
 
 @app.command()
 def sample(
+    context: typer.Context,
     model: Model,
     n: Annotated[int, typer.Option("-n", min=1, help="The number of draws, for each example if --given.")],
     given: Annotated[
-        Path | None, typer.Option(help="A .npy array of examples whose NaN cells are drawn.")
+        Path | None,
+        typer.Option(
+            help="A table with any of the columns; for a benchmark's model, a .npy array with NaNs."
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A .csv or .npy file, or .png for images.")
+        Path | None, typer.Option("--out", "-o", help="A table; for a benchmark's model, .csv, .npy or .png.")
     ] = None,
     seed: Seed = 0,
+    missing: Missing = None,
+    header: Header = None,
+    day_first: DayFirst = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Draw new examples, or completions of given ones."""
-    from deformer import commands
+    from deformer import Predictor, commands, load
 
-    commands.sample(model, n, given, out, seed)
+    if isinstance(loaded := load(commands.find_model(model)), Predictor):
+        _refuse_reading(context)
+        commands.sample(loaded, n, given, out, seed)
+    else:
+        from deformer.tables.commands import sample
+
+        sample(loaded, n, given, out, seed, _reading(context))
+
+
+def _reading(context: typer.Context) -> "Reading":
+    """The command's options that say how a table is read."""
+    from deformer.settings import Reading
+
+    given = {key: value for key, value in context.params.items() if value not in (None, (), [])}
+    return Reading.model_validate({key: given[key] for key in Reading.model_fields if key in given})
+
+
+def _refuse_reading(context: typer.Context) -> None:
+    if given := _reading(context).model_fields_set:
+        raise DeformerError(
+            f"--{min(given).replace('_', '-')} applies only to the model of a table in a file"
+        )
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""What the commands do. Tables go to a file or to standard output, and notes to standard error."""
+"""What the commands do with a benchmark's model."""
 
 import codecs
 import csv
@@ -14,7 +14,7 @@ import numpy as np
 from deformer import storage
 from deformer.datasets import POWER_COLUMNS
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, experiments_dir
+from deformer.files import atomic_write, check_not_input, experiments_dir
 from deformer.inference import Predictor
 from deformer.metrics import likelihood_scores, nll_by_example, series_scores
 from deformer.settings import ModelSpec
@@ -31,13 +31,13 @@ def find_model(model: Path) -> Path:
     raise DeformerError(f"there is no saved model ({storage.WEIGHTS}) in {' or '.join(map(str, folders))}")
 
 
-def score(model: Path, data: Path | None, out: Path | None, examples: int | None) -> None:
+def score(
+    folder: Path, predictor: Predictor, data: Path | None, out: Path | None, examples: int | None
+) -> None:
     if data and examples:
         raise DeformerError("--examples applies to the job's test split; with DATA, every example is scored")
     x = read_examples(data) if data else None
     _check_output(out, (".csv",), data)
-    folder = find_model(model)
-    predictor = storage.load(folder)
     if x is None:
         rows = _score_test_split(Job(folder, predictor.spec.kind), predictor, examples)
         write_table(out, list(rows[0]), (row.values() for row in rows))
@@ -70,9 +70,8 @@ def _score_test_split(job: Job, predictor: Predictor, examples: int | None) -> l
     ]
 
 
-def sample(model: Path, n: int, given: Path | None, out: Path | None, seed: int) -> None:
+def sample(predictor: Predictor, n: int, given: Path | None, out: Path | None, seed: int) -> None:
     known = read_examples(given) if given else None
-    predictor = storage.load(find_model(model))
     spec = predictor.spec
     _check_output(out, (".csv", ".npy", ".png") if spec.kind == "image" else (".csv", ".npy"), given)
     if known is None:
@@ -130,8 +129,7 @@ def _check_output(out: Path | None, suffixes: tuple[str, ...], source: Path | No
     """Before the work, which can take hours. None of a job's own files has one of these suffixes."""
     if out is None:
         return
-    if source and out.exists() and out.samefile(source):
-        raise DeformerError(f"{out} is the input: choose another file for -o")
+    check_not_input(out, source)
     if out.is_dir() or out.suffix.lower() not in suffixes:
         raise DeformerError(f"{out}: -o must name a {' or '.join(suffixes)} file")
     if not out.parent.is_dir():

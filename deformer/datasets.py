@@ -10,12 +10,14 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from deformer import downloads, physionet
 from deformer.downloads import BITS_SHA256, URLS, File, cached, expect, fetch, present
 from deformer.errors import DeformerError
+from deformer.scales import Scale
 
 TWENTY = tuple(name for name in BITS_SHA256 if name != "mnist")
 IMAGES: tuple[str, ...] = ("mnist", "cifar10", "digits")
@@ -46,6 +48,9 @@ class Dataset:
     test_hidden: np.ndarray | None = None
     # Tables only: the spacing of a grid that each column's noise does not fill, or 0.
     grid: tuple[float, ...] = ()
+    # A user's table only: its values are places on these scales, and `table` says how it was read.
+    scales: tuple[Scale, ...] = ()
+    table: dict[str, Any] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from torch import Tensor, distributions
 from torch.distributions import Distribution
 
 from deformer.bins import locate
+from deformer.scales import MARGIN
 
 
 class Bits(distributions.Bernoulli):
@@ -119,6 +120,36 @@ class Histogram(Distribution):
     @property
     def median(self) -> Tensor:
         return self.icdf(torch.full(self.batch_shape, 0.5, device=self.logits.device))
+
+
+class Places(Distribution):
+    """A density over 0 to `bins` that is flat within each whole step. `shares` is (..., bins)."""
+
+    def __init__(self, shares: Tensor) -> None:
+        super().__init__(shares.shape[:-1], validate_args=False)
+        self.shares = shares
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.shares.gather(-1, value.long()[..., None])[..., 0].log()
+
+    def surprise(self, value: Tensor) -> Tensor:
+        """Nats beyond those of a typical value, which compare between columns. A tail is a whole bin,
+        so how far out a value lies in it is for the caller to add."""
+        return -self.log_prob(value) - torch.special.entr(self.shares).sum(-1)
+
+    def icdf(self, value: Tensor) -> Tensor:
+        upto = self.shares.cumsum(-1)
+        sought = value[..., None] * upto[..., -1:]  # So that rounding cannot carry it past the last bin.
+        bins = torch.searchsorted(upto, sought)
+        above = (upto.gather(-1, bins) - sought) / self.shares.gather(-1, bins)
+        return (bins + (1 - above).nan_to_num(0.5).clamp(MARGIN, 1 - MARGIN))[..., 0]
+
+    def sample(self, sample_shape: object = ()) -> Tensor:
+        return self.icdf(1 - torch.rand(self.batch_shape, device=self.shares.device))
+
+    @property
+    def median(self) -> Tensor:
+        return self.icdf(torch.full(self.batch_shape, 0.5, device=self.shares.device))
 
 
 class Quantiles(Distribution):

@@ -34,6 +34,10 @@ def write_figures(folder: Path, out: Path | None = None, seed: int = 0, orders: 
     """
     predictor, out = storage.load(folder), out or folder
     spec = predictor.spec
+    if spec.table:
+        raise DeformerError(
+            f"{folder} is not a benchmark's job: `deformer impute --plot` draws a table's fills"
+        )
     data = Job(folder, spec.kind).load_data()
     if (data.shape, data.levels) != (spec.shape, spec.levels):
         raise DeformerError(f"train.dataset: the weights in {folder} are not for {data.name}")
@@ -165,13 +169,13 @@ def write_animation(path: Path, image: np.ndarray, order: np.ndarray) -> Path:
 # Plots
 
 
-def _panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(size[0] * columns, size[1] * rows + 0.4), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def _legend(figure: Figure) -> None:
+def legend(figure: Figure) -> None:
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
@@ -191,7 +195,7 @@ def learning_curve(metrics: Path, unit: str) -> Figure | None:
     }
     if not curves:
         return None
-    figure, (axes,) = _panels(1, 1, (6, 3.6))
+    figure, (axes,) = panels(1, 1, (6, 3.6))
     for name, curve in curves.items():
         axes.plot(*curve.T, "o-" if name == "validation" else "-", markersize=4, linewidth=1, label=name)
     # The first steps' losses are so high that they would flatten the rest.
@@ -210,13 +214,13 @@ def marginals(predictor: Predictor, data: Dataset, seed: int) -> Figure:
     _note(f"marginals.png: sampling {count} rows.")
     real, drawn = data.test, predictor.sample(count, seed=seed).numpy()
     if data.levels == 2:
-        figure, (axes,) = _panels(1, 1, (4.6, 4.2))
+        figure, (axes,) = panels(1, 1, (4.6, 4.2))
         axes.scatter(real.mean(0), drawn.mean(0), s=14, alpha=0.7)
         axes.axline((0, 0), slope=1, color="grey", linewidth=1, zorder=0)
         axes.set(xlabel="column mean in the test split", ylabel=f"column mean in {count} samples")
         return figure
-    figure, panels = _panels(min(width, MAX_HISTOGRAMS), min(width, 3 if width < 10 else 4), (3.2, 2.3))
-    for column, axes in enumerate(panels):
+    figure, all_axes = panels(min(width, MAX_HISTOGRAMS), min(width, 3 if width < 10 else 4), (3.2, 2.3))
+    for column, axes in enumerate(all_axes):
         both = real[:, column], drawn[:, column]
         # Tails are cut, because one wild draw would squeeze all the rest into a bin.
         span = np.nanquantile(np.concatenate([both[0][:count], both[1]]), [0.002, 0.998])
@@ -226,7 +230,7 @@ def marginals(predictor: Predictor, data: Dataset, seed: int) -> Figure:
             axes.stairs(share, edges, fill=fill, alpha=0.4 if fill else 1, label=label)
         axes.set_title(_column_name(data, column), parse_math=False)
     figure.supylabel("share of rows", fontsize="medium")
-    _legend(figure)
+    legend(figure)
     return figure
 
 
@@ -236,13 +240,13 @@ def predictions(predictor: Predictor, data: Dataset, seed: int) -> Figure:
     candidates = np.flatnonzero(data.test_hidden.any(axis=(1, 2)))
     examples = np.random.default_rng(seed).permutation(candidates)[:3]
     columns = min(data.shape[1], 4)
-    figure, panels = _panels(len(examples) * columns, columns, (3.2, 2.3))
+    figure, all_axes = panels(len(examples) * columns, columns, (3.2, 2.3))
     for row, example in enumerate(examples):
         x, hidden = data.test[example], data.test_hidden[example]
         quantiles = predictor.quantiles(x, hidden).numpy()
         hours, variables = hidden.nonzero()
         for axes, variable in zip(
-            panels[row * columns :], (-hidden.sum(0)).argsort()[:columns], strict=False
+            all_axes[row * columns :], (-hidden.sum(0)).argsort()[:columns], strict=False
         ):
             asked, predicted = hours[variables == variable], quantiles[variables == variable].T
             visible = np.flatnonzero(~hidden[:, variable] & ~np.isnan(x[:, variable]))
@@ -254,5 +258,5 @@ def predictions(predictor: Predictor, data: Dataset, seed: int) -> Figure:
             axes.set_title(f"test example {example}: {_column_name(data, variable)}", parse_math=False)
             axes.set(xlim=(-1, len(x)), xlabel="hour" if row == len(examples) - 1 else None)
     figure.supylabel("standardised value", fontsize="medium")
-    _legend(figure)
+    legend(figure)
     return figure

@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from deformer.errors import DeformerError
 
 
 def experiments_dir() -> Path:
@@ -21,13 +24,20 @@ def data_dir() -> Path:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` only once it is complete and on disk."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    if path.is_char_device() or path.is_fifo():  # Such as /dev/stdout, which must not be replaced.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
+            if target.is_file():  # A private file stays private.
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         raise OSError(f"cannot write {path}: {error.strerror or error}") from error
     finally:
@@ -43,3 +53,8 @@ def remove_partial_files(folder: Path) -> None:
     """Clear what a killed `atomic_write` left. The caller must be the folder's only writer."""
     for partial in folder.glob(".*.partial"):
         partial.unlink()
+
+
+def check_not_input(out: Path | None, source: Path | None) -> None:
+    if out and source and out.exists() and out.samefile(source):
+        raise DeformerError(f"{out} is the input: choose another file for -o")

@@ -86,6 +86,17 @@ class ColumnBitHead(nn.Module):
         return Bits((tokens.float() * weights).sum(-1) + F.embedding(cells, self.bias)[..., 0])
 
 
+def deal(cells: Tensor) -> tuple[Tensor, Tensor, int]:
+    """Deal tokens to their columns, so that one batched product serves all of them.
+
+    Returns the columns that occur, each token's slot, and how many slots a column has.
+    """
+    columns, group, sizes = cells.unique(return_inverse=True, return_counts=True)
+    by_column, room = group.argsort(stable=True), round_up(int(sizes.max()))
+    place = torch.empty_like(group).scatter_(0, by_column, torch.arange(len(group), device=cells.device))
+    return columns, group * room + place - (sizes.cumsum(0) - sizes)[group], room
+
+
 class HistogramHead(nn.Module):
     """A softmax over each column's own bins. Logits sum coarse and fine hats, so they start smooth.
 
@@ -104,11 +115,7 @@ class HistogramHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(columns, bins))
 
     def forward(self, tokens: Tensor, cells: Tensor) -> Distribution:
-        # Tokens are dealt to their columns, so that one batched product serves all of them.
-        columns, group, sizes = cells.flatten().unique(return_inverse=True, return_counts=True)
-        by_column, room = group.argsort(stable=True), round_up(int(sizes.max()))
-        place = torch.empty_like(group).scatter_(0, by_column, torch.arange(len(group), device=cells.device))
-        slot = group * room + place - (sizes.cumsum(0) - sizes)[group]
+        columns, slot, room = deal(cells.flatten())
         dealt = tokens.new_zeros(len(columns) * room, tokens.shape[-1]).index_copy_(
             0, slot, tokens.flatten(0, -2)
         )

@@ -13,11 +13,9 @@ from deformer.cache import Cache
 from deformer.deformer import DensityModel, Model, SeriesModel
 from deformer.distributions import Quantiles
 from deformer.errors import DeformerError
-from deformer.precision import autocast
+from deformer.precision import autocast, batch_values
 from deformer.settings import Precision
 
-# Activations per batch. On a CPU, what stays in the processor's cache runs fastest.
-BATCH_VALUES = {"cpu": 2**22, "cuda": 2**27}
 CACHE_BYTES = 2**31
 
 
@@ -78,7 +76,7 @@ class Predictor(nn.Module):
         """Each cell's log-probability given the cells before it, (examples, cells); 0 where unknown."""
         model, flat = self._density_model(), self._flatten(x)
         result = torch.zeros_like(flat)
-        with self._evaluating():
+        with self.evaluating():
             orders = self._orders(order, len(flat))
             for rows in self._batches(len(flat)):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
@@ -124,7 +122,7 @@ class Predictor(nn.Module):
             raise DeformerError("only series models predict quantiles; use impute(x, draws=N)")
         series, device = self._flatten(x).view(-1, *self.spec.shape), self.model.device
         wanted = _as_tensor(asked).bool().reshape(series.shape)
-        with self._evaluating():
+        with self.evaluating():
             batches = self._batches(max(len(series), 1))
             parts = [
                 self.model(series[rows].to(device), wanted[rows].to(device)).quantiles for rows in batches
@@ -135,7 +133,7 @@ class Predictor(nn.Module):
         if isinstance(self.model, SeriesModel):
             return flat.masked_scatter(flat.isnan(), Quantiles(self.quantiles(flat, flat.isnan())).median)
         filled, orders = torch.empty_like(flat), self._orders(order, len(flat))
-        with self._evaluating():
+        with self.evaluating():
             for rows in self._batches(len(flat)):
                 values, cells, known = _known_first(flat[rows], orders[rows], self.model.device)
                 medians = self.model(values, cells, known=known).median
@@ -147,12 +145,14 @@ class Predictor(nn.Module):
         tokens = model.n_cells * model.tokens_per_cell
         attending = model.transformer.attending
         cache_bytes = 8 * tokens * self.spec.settings.d_model * attending
-        size = min(CACHE_BYTES // max(cache_bytes, 1), self._batch_values() // (8 * model.n_cells), 4096)
+        size = min(
+            CACHE_BYTES // max(cache_bytes, 1), batch_values(self.model.device) // (8 * model.n_cells), 4096
+        )
         if attending:  # The first pass is as large as the cells that it reads.
             read = max((~flat.isnan()).sum(1).tolist(), default=0)
             size = min(size, 16 * self._batch_size(read + 1))
         filled = torch.empty_like(flat)
-        with self._evaluating(self.draw_precision), seeded(seed, model.device):
+        with self.evaluating(self.draw_precision), seeded(seed, model.device):
             orders = random_orders(*flat.shape) if order is None else self._orders(order, len(flat))
             for rows in self._batches(len(flat), max(size, 1)):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
@@ -167,7 +167,7 @@ class Predictor(nn.Module):
         return filled
 
     @contextmanager
-    def _evaluating(self, precision: Precision | None = None) -> Iterator[None]:
+    def evaluating(self, precision: Precision | None = None) -> Iterator[None]:
         was_training = self.model.training
         self.model.eval()
         try:
@@ -176,12 +176,9 @@ class Predictor(nn.Module):
         finally:
             self.model.train(was_training)
 
-    def _batch_values(self) -> int:
-        return BATCH_VALUES.get(self.model.device.type, BATCH_VALUES["cpu"])
-
     def _batch_size(self, cells: int) -> int:
         per_cell = max(self.spec.settings.dim_feedforward, 4 * self.spec.settings.d_model)
-        return max(self._batch_values() // (cells * per_cell), 1)
+        return max(batch_values(self.model.device) // (cells * per_cell), 1)
 
     def _batches(self, examples: int, size: int | None = None) -> Iterator[slice]:
         size = self.batch_size or size or self._batch_size(self.model.n_cells)

@@ -31,3 +31,8 @@ def working_dtype(like: torch.Tensor) -> torch.dtype:
     """What matrix products run in at the moment. Inputs that are built in it need no conversion."""
     device = like.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+
+
+def batch_values(device: torch.device) -> int:
+    """Activations in a batch of predictions. On a CPU, what stays in the processor's cache runs fastest."""
+    return 2**27 if device.type == "cuda" else 2**22

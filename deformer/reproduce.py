@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from deformer import datasets, recipes, storage
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, experiments_dir
+from deformer.files import experiments_dir
 from deformer.precision import has_bfloat16
 from deformer.recipes import BENCHMARKS, GROUPS
-from deformer.settings import check_job, find_job_file
 from deformer.training.job import Job
 from deformer.training.loop import train
 from deformer.training.tasks import DensityTask, SeriesTask
@@ -77,17 +75,7 @@ def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any
     if "eval_examples" in keys and keys["eval_examples"] < job["train"].get("valid_examples", 0):
         del job["train"]["valid_examples"]
     job["train"] |= keys
-    check_job(job, BENCHMARKS[name].kind)
-    text, path = yaml.safe_dump(job, sort_keys=False).encode(), find_job_file(folder)
-    if path.exists() and path.read_bytes() != text:
-        raise DeformerError(
-            f"{path} is a different job: run it with its script, or choose another folder with -o"
-        )
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            file.write(text)
-    return folder
+    return Job.create(folder, BENCHMARKS[name].kind, job).folder
 
 
 def run(name: str, folder: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The job file's schema. Nothing here imports torch, so a faulty job is refused at once."""
 
 import difflib
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,12 +12,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from deformer import datasets
 from deformer.errors import DeformerError
+from deformer.scales import Scale
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks only the fields for users' tables, so it is read as it is.
 BUDGETS = ("max_steps", "max_epochs", "max_minutes")
 
 Kind = Literal["image", "tabular", "ardm", "csdi"]
 Precision = Literal["auto", "float32", "bfloat16"]
+Defaults = dict[str, dict[str, Any]]  # For the keys of a job's two mappings.
 
 
 def _number(value: object) -> object:
@@ -40,7 +42,30 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
 
 
-class TrainSettings(Section):
+def _texts(value: Any) -> list[str]:
+    values = [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+    if any(each is None or isinstance(each, bool) for each in values):
+        raise ValueError("should be text: put words such as null and no in quotes")
+    return [str(each) for each in values]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_texts)]
+
+
+class Reading(Section):
+    """What a user may say about how a table is to be read. None leaves the matter to the file."""
+
+    categorical: Texts = ()
+    numeric: Texts = ()
+    ignore: Texts = ()
+    missing: Texts | None = None  # Spellings of a gap, besides the empty cell.
+    header: bool | None = None
+    day_first: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+
+
+class TrainSettings(Reading):
     """The `train` mapping. docs/jobs.md describes each key."""
 
     dataset: str
@@ -91,6 +116,7 @@ class ModelSettings(Section):
     cells_per_example: Size = 64
     lookahead: Amount = 3.0
     members: Size = 1
+    factors: Size = 16
 
     @property
     def d_model(self) -> int:
@@ -113,7 +139,8 @@ class JobSettings(Section):
 _PAPER_MODEL_KEYS = ("mlp_layers", "nhead", "dim_feedforward", "num_layers", "dropout")
 _ONLY_IN_RECIPE = {
     "paper": {"mlp_layers", "idx_embed_dim", "mix_comps"},
-    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example", "lookahead", "members"},
+    "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example", "lookahead"}
+    | {"members", "factors"},
 }
 _DATASETS = {
     "image": datasets.IMAGES,
@@ -155,10 +182,18 @@ def find_job_file(folder: Path) -> Path:
     return present[0] if len(present) == 1 and not named.exists() else named
 
 
-def read_job(path: Path, kind: Kind, own_datasets: tuple[str, ...] = ()) -> JobSettings:
+def is_table_file(dataset: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> bool:
+    """Whether `train.dataset` is the path of a user's table. No benchmark's name has a dot or a slash."""
+    is_path = isinstance(dataset, str) and any(mark in dataset for mark in "./\\")
+    return kind == "tabular" and is_path and dataset not in own_datasets
+
+
+def read_job(
+    path: Path, kind: Kind, own_datasets: tuple[str, ...] = (), defaults: Defaults | None = None
+) -> JobSettings:
     """Read and check a job file for one kind of model. Every problem is reported at once, by key."""
     try:
-        return check_job(yaml.load(path.read_bytes(), _UniqueKeyLoader), kind, own_datasets)
+        return check_job(yaml.load(path.read_bytes(), _UniqueKeyLoader), kind, own_datasets, defaults)
     except FileNotFoundError:
         raise DeformerError(f"there is no job file {path}") from None
     except yaml.MarkedYAMLError as error:
@@ -170,18 +205,28 @@ def read_job(path: Path, kind: Kind, own_datasets: tuple[str, ...] = ()) -> JobS
         raise DeformerError(f"{path}: {error}") from None
 
 
-def check_job(job: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> JobSettings:
-    """Fill in the defaults of the job's recipe, and check the result."""
+def check_job(
+    job: object, kind: Kind, own_datasets: tuple[str, ...] = (), defaults: Defaults | None = None
+) -> JobSettings:
+    """Fill in `defaults` and then those of the job's recipe, and check the result."""
     if not isinstance(job, dict) or not all(isinstance(job.get(s) or {}, dict) for s in ("train", "model")):
         raise DeformerError("a job holds two mappings, `train` and `model`, with their keys indented")
     train, model = dict(job.get("train") or {}), dict(job.get("model") or {})
+    if from_file := is_table_file(train.get("dataset"), kind, own_datasets):
+        model = {"recipe": "tuned"} | (defaults or {}).get("model", {}) | model
+        # Until the table is read its budget is unknown. A budget of the user's own replaces it.
+        budgeted = any(train.get(key) is not None for key in BUDGETS)
+        sized = (defaults or {}).get("train", {"max_steps": 0})
+        train = {key: value for key, value in sized.items() if not (budgeted and key in BUDGETS)} | train
     recipe = "tuned" if model.get("recipe") == "tuned" else "paper"
     train = _TRAIN_DEFAULTS.get((recipe, kind), {}) | train
     if recipe == "tuned":
         budget = any(train.get(key) is not None for key in BUDGETS)
         train = _TUNED_TRAINING | {"schedule": "linear" if budget else "plateau"} | train
 
-    problems = list(_recipe_problems(train, model, kind, recipe, _DATASETS[kind] + own_datasets))
+    names = _DATASETS[kind] + own_datasets
+    problems = list(_file_problems(model) if from_file else _benchmark_problems(train, model, kind, names))
+    problems += _recipe_problems(model, kind, recipe)
     try:
         settings = JobSettings.model_validate(job | {"train": train, "model": model})
     except pydantic.ValidationError as error:
@@ -194,13 +239,28 @@ def check_job(job: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> Jo
     return settings
 
 
-def _recipe_problems(
-    train: dict[str, Any], model: dict[str, Any], kind: Kind, recipe: str, names: tuple[str, ...]
+def _file_problems(model: dict[str, Any]) -> Iterator[str]:
+    if model["recipe"] == "paper":
+        yield "model.recipe: a table in a file needs `tuned`; the paper's model takes no gaps or categories"
+    if str(model.get("attention_layers", 0)) != "0":
+        yield "model.attention_layers: the model of a table in a file has none"
+
+
+def _benchmark_problems(
+    train: dict[str, Any], model: dict[str, Any], kind: Kind, names: tuple[str, ...]
 ) -> Iterator[str]:
     if "dataset" in train and train["dataset"] not in names:
-        yield f"train.dataset: the {kind} model takes {', '.join(names)}, not {train['dataset']!r}"
+        choices = ", ".join(names) + " or the path of a table" * (kind == "tabular")
+        yield f"train.dataset: the {kind} model takes {choices}, not {train['dataset']!r}"
     if "members" in model and kind != "csdi":
-        yield "model.members applies only to series"
+        yield "model.members applies only to series, and to a table in a file"
+    keys = [f"train.{key}" for key in train if key in Reading.model_fields] + ["model.factors"] * (
+        "factors" in model
+    )
+    yield from (f"{key} applies only to a table in a file" for key in keys)
+
+
+def _recipe_problems(model: dict[str, Any], kind: Kind, recipe: str) -> Iterator[str]:
     if recipe == "tuned" and kind == "ardm":
         yield "model.recipe: the tuned table model is trained by train_deformer_tabular.py"
     for other, keys in _ONLY_IN_RECIPE.items():
@@ -233,6 +293,8 @@ class ModelSpec(Section):
     shape: tuple[Size, ...]
     levels: Size | None = None
     columns: tuple[str, ...] = ()
+    scales: tuple[Scale, ...] = ()  # These two describe a user's table: its bins, and how it is read.
+    table: dict[str, Any] = {}
     settings: ModelSettings
     # Weights that began in the original expect its unscaled inputs, and no floor under their deviations.
     imported: bool = False

@@ -16,6 +16,7 @@ from deformer.files import atomic_write
 from deformer.inference import Predictor, seeded
 from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
 from deformer.tuned import TunedImage, TunedTabular
+from deformer.tuned_mixed import TunedMixed
 from deformer.tuned_series import TunedSeries
 
 WEIGHTS, SPEC = "best_params.pth", "model.json"
@@ -40,7 +41,7 @@ def default_device() -> torch.device:
 def build_model(spec: ModelSpec, seed: int = 2010) -> Model:
     """A new model with random weights."""
     with seeded(seed, torch.device("cpu")):
-        return MODELS[spec.settings.recipe, spec.kind](spec)
+        return TunedMixed(spec) if spec.scales else MODELS[spec.settings.recipe, spec.kind](spec)
 
 
 def load(folder: str | Path, device: str | torch.device | None = None) -> Predictor:
@@ -53,6 +54,19 @@ def load(folder: str | Path, device: str | torch.device | None = None) -> Predic
     model = build_model(spec)
     load_weights(model, weights, folder)
     return Predictor(model.to(device or default_device())).eval()
+
+
+def save(folder: Path, model: Model, spec: ModelSpec) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    # The description waits for the weights, so that a full disk leaves an earlier model whole.
+    with atomic_write(folder / SPEC) as file:
+        file.write(spec.model_dump_json(indent=2).encode())
+        file.flush()
+        write_weights(folder, model)
+
+
+def write_weights(folder: Path, model: Model) -> None:
+    write_tensors(folder / WEIGHTS, {name: tensor.cpu() for name, tensor in model.state_dict().items()})
 
 
 def weights_file(folder: Path) -> Path | None:

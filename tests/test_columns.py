@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables.columns import Cells, Column, infer_columns, new_frame
-from deformer.tables.reading import Reading
 
 DETECT = Reading()
 

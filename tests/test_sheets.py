@@ -16,9 +16,9 @@ import pytest
 from openpyxl.chart import BarChart, Reference
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables import limits
 from deformer.tables.columns import Cells, infer_columns
-from deformer.tables.reading import Reading
 from deformer.tables.sheets import check_output, read_sheet, write_frame
 
 TABLES = Path(__file__).parents[2] / "shared" / "data" / "tables"

@@ -11,6 +11,7 @@ from pandas.api.extensions import ExtensionArray
 from pandas.api.types import pandas_dtype
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables.dates import DAY, ISO, Calendar
 from deformer.tables.kinds import (
     Column,
@@ -24,7 +25,6 @@ from deformer.tables.kinds import (
 )
 from deformer.tables.numerals import Numerals, decimals
 from deformer.tables.parsing import SOURCE, Objects, Parsed, Parser, check_finite, parse_typed
-from deformer.tables.reading import Reading
 from deformer.tables.spellings import Spellings, label, loose, match_names, tidy
 
 __all__ = ["Cells", "Column", "infer_columns", "new_frame", "typed_frame"]

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables.dates import Calendar, Clock, is_compact_date, time_step
 from deformer.tables.limits import MAX_LEVELS, check_columns
 from deformer.tables.numerals import Numerals, decimals, precision
@@ -23,7 +24,6 @@ from deformer.tables.parsing import (
     mostly,
     parse_typed,
 )
-from deformer.tables.reading import Reading
 from deformer.tables.spellings import (
     ALWAYS_GAPS,
     NUMBER_GAPS,

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables.kinds import number_gaps
 from deformer.tables.parsing import looks_numeric, looks_timed
-from deformer.tables.reading import Reading
 from deformer.tables.spellings import label, match_names
 
 TOP = 100  # The header is among this many rows.

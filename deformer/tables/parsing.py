@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables import numerals
 from deformer.tables.dates import Calendar, Clock, day_comes_first, from_seconds, is_time, to_seconds
 from deformer.tables.numerals import Numerals
-from deformer.tables.reading import Reading
 from deformer.tables.spellings import SAMPLE, Spellings, label, parse_sentinel, sample
 
 SOURCE = "source"  # The key in `frame.attrs` for the kind of file that a frame was read from.

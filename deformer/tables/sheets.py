@@ -13,10 +13,10 @@ import pandas as pd
 
 from deformer.errors import DeformerError
 from deformer.files import atomic_write
+from deformer.settings import Reading
 from deformer.tables import limits
 from deformer.tables.columns import typed_frame
 from deformer.tables.parsing import SOURCE
-from deformer.tables.reading import Reading
 from deformer.tables.text_files import TextFile
 from deformer.tables.writing import write_text
 

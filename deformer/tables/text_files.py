@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from charset_normalizer.utils import identify_sig_or_bom
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables.dialects import Fields, sniff
 from deformer.tables.layout import find_layout
 from deformer.tables.limits import check_cells, check_columns
-from deformer.tables.reading import Reading
 from deformer.tables.writing import CHUNK_CELLS, TEXT, as_text, changed, join_lines, to_fields
 
 # With more candidates, a short Western file can come back as Korean.

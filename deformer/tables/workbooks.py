@@ -25,9 +25,9 @@ from openpyxl.utils import column_index_from_string, get_column_letter
 from openpyxl.utils.datetime import to_excel
 
 from deformer.errors import DeformerError
+from deformer.settings import Reading
 from deformer.tables.layout import find_layout
 from deformer.tables.limits import MAX_WORKBOOK_CELLS, check_bytes, check_cells, check_columns
-from deformer.tables.reading import Reading
 from deformer.tables.writing import changed
 
 MAX_ROWS = 1_048_576

@@ -46,7 +46,7 @@ class Checkpoints:
         if progress.best_step == progress.step and not self._best_is_current():
             if (self.folder / storage.WEIGHTS).exists():
                 _keep_copy(self.folder / storage.WEIGHTS)  # It may be a user's, and not just an earlier best.
-            self._save_best()
+            storage.write_weights(self.folder, self.model)
         if progress.best_step >= 0 and not (self.folder / storage.WEIGHTS).exists():
             raise self._best_is_gone()
         metrics = self.folder / METRICS
@@ -69,7 +69,7 @@ class Checkpoints:
         }
         storage.write_tensors(self.folder / CHECKPOINT, state)
         if progress.best_step == progress.step:
-            self._save_best()
+            storage.write_weights(self.folder, self.model)
 
     def load_best(self) -> None:
         saved = storage.read_model(self.folder)
@@ -93,10 +93,6 @@ class Checkpoints:
             f"or delete {CHECKPOINT} to start again from what the folder holds"
         )
 
-    def _save_best(self) -> None:
-        weights = {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
-        storage.write_tensors(self.folder / storage.WEIGHTS, weights)
-
     def _best_is_current(self) -> bool:
         if not (self.folder / storage.WEIGHTS).exists():
             return False
@@ -106,7 +102,7 @@ class Checkpoints:
         )
 
     def _resume(self, state: dict[str, Any]) -> Progress:
-        if state.get("format_version") != FORMAT_VERSION:
+        if state.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise DeformerError(f"{self.folder / CHECKPOINT} is not a checkpoint that this release can read")
         before, now = state["settings"], self.job.settings.train.model_dump()
         changes = {key: (before[key], now[key]) for key in before if before[key] != now[key]}

@@ -3,14 +3,15 @@
 import argparse
 import os
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import filelock
+import yaml
 
 from deformer import datasets
 from deformer.errors import DeformerError
-from deformer.files import experiments_dir, remove_partial_files
-from deformer.settings import Kind, ModelSpec, find_job_file, read_job
+from deformer.files import atomic_write, experiments_dir, remove_partial_files
+from deformer.settings import Kind, ModelSpec, check_job, find_job_file, is_table_file, read_job
 
 
 class Job:
@@ -19,6 +20,7 @@ class Job:
     def __init__(self, folder: Path, kind: Kind, own_datasets: tuple[str, ...] = ()) -> None:
         self.folder, self.kind, self.file = folder, kind, find_job_file(folder)
         self.settings = read_job(self.file, kind, own_datasets)
+        self.reads_table = is_table_file(self.settings.train.dataset, kind, own_datasets)
         self._lock = filelock.FileLock(folder / ".lock", timeout=0)
 
     @classmethod
@@ -39,6 +41,21 @@ class Job:
             folder.mkdir(parents=True, exist_ok=True)
             find_job_file(folder).write_text(default_job)
         return cls(folder, kind, own_datasets)
+
+    @classmethod
+    def create(cls, folder: Path, kind: Kind, content: dict[str, Any]) -> Self:
+        """Write a job file with this content, or find it already written."""
+        check_job(content, kind)
+        text, path = yaml.safe_dump(content, sort_keys=False).encode(), find_job_file(folder)
+        if path.exists() and path.read_bytes() != text:
+            raise DeformerError(
+                f"{path} is a different job: run it with its script, or choose another folder with -o"
+            )
+        if not path.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with atomic_write(path) as file:
+                file.write(text)
+        return cls(folder, kind)
 
     def __enter__(self) -> Self:
         try:
@@ -67,6 +84,8 @@ class Job:
             shape=data.shape,
             levels=data.levels,
             columns=data.columns,
+            scales=data.scales,
+            table=data.table,
             settings=self.settings.model,
             imported=saved is not None and saved.imported,
         )
@@ -75,6 +94,11 @@ class Job:
         if saved.kind != spec.kind:
             raise DeformerError(
                 f"{self.folder} holds a model of kind {saved.kind}, and this script trains {spec.kind}"
+            )
+        if (saved.scales, saved.table) != (spec.scales, spec.table):
+            raise DeformerError(
+                f"train.dataset: the model in {self.folder} was fitted to other data, or to another reading "
+                "of it; choose a new folder"
             )
         if (saved.shape, saved.levels) != (spec.shape, spec.levels):
             raise DeformerError(f"train.dataset: the weights in {self.folder} are for data of another shape")

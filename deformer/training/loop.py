@@ -212,7 +212,7 @@ class Loop:
             "parameters": sum(parameter.numel() for parameter in task.model.parameters()),
             "protocol": sizes | task.data.protocol | examples,
             "eval_precision": dtype_name(self.settings.eval_precision, task.device),
-            "settings": self.job.settings.model_dump(),
+            "settings": self.job.settings.model_dump(mode="json"),
             "hardware": report.hardware(task.device),
             "versions": report.versions(),
         }

@@ -78,10 +78,11 @@ class Optimizer:
         by_shape = defaultdict(list)
         for matrix, gradient, state in live:
             direction = gradient.lerp(state["velocity"].lerp_(gradient, 1 - MUON_MOMENTUM), MUON_MOMENTUM)
-            wide = (matrix, direction) if matrix.shape[0] <= matrix.shape[1] else (matrix.T, direction.T)
+            wide = (matrix, direction) if matrix.shape[-2] <= matrix.shape[-1] else (matrix.mT, direction.mT)
             by_shape[wide[0].shape].append(wide)
-        for (_, columns), pairs in by_shape.items():
-            updates = _orthogonalise(torch.stack([direction for _, direction in pairs]))
+        for (*_, columns), pairs in by_shape.items():
+            directions = torch.stack([direction for _, direction in pairs])
+            updates = _orthogonalise(directions.flatten(0, -3)).view(directions.shape)
             for (matrix, _), update in zip(pairs, updates, strict=True):
                 matrix.mul_(1 - rate * self.weight_decay).add_(update, alpha=-rate * 0.2 * columns**0.5)
 

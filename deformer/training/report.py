@@ -3,19 +3,35 @@
 import platform
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
+_LOG: ContextVar[TextIO | None] = ContextVar("log", default=None)
+
+
+@contextmanager
+def logging_to(file: TextIO) -> Iterator[None]:
+    """Keep a job's log off standard output, in this thread alone."""
+    token = _LOG.set(file)
+    try:
+        yield
+    finally:
+        _LOG.reset(token)
+
 
 def say(line: object = "") -> None:
     """Print above the progress bar, and flush, so that a redirected log grows line by line."""
-    tqdm.write(str(line))
-    sys.stdout.flush()
+    file = _LOG.get() or sys.stdout
+    tqdm.write(str(line), file)
+    file.flush()
 
 
 def duration(seconds: float) -> str:

@@ -1,0 +1,25 @@
+"""Open a saved model of any kind."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from deformer import storage
+from deformer.inference import Predictor
+
+if TYPE_CHECKING:
+    from deformer.tables.model import TableModel
+
+
+def load(folder: str | Path, device: str | torch.device | None = None) -> "Predictor | TableModel":
+    """Open a job folder's best model, on CUDA when there is one unless `device` says otherwise.
+
+    The model of a user's table takes and returns data frames, and any other model arrays.
+    """
+    predictor = storage.load(folder, device)
+    if not predictor.spec.table:
+        return predictor
+    from deformer.tables.model import TableModel
+
+    return TableModel.load(Path(folder).expanduser(), predictor.model)

@@ -1,0 +1,174 @@
+"""The scikit-learn estimator."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from deformer.settings import Reading
+from deformer.tables.columns import Cells
+from deformer.tables.fitting import Table, fit
+from deformer.tables.model import Estimate, TableModel, as_frame, check_request
+
+Names = Sequence[str | int]
+Seed = int | np.random.RandomState | None
+
+
+class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Fills the gaps of a table, and scores and samples its rows. A frame gives a frame, an array an array.
+
+    estimate: "median" or "mean", for numbers. A category gets its likeliest level.
+    categorical, numeric, ignore: columns to read that way, by name or position.
+    missing: the values that are gaps, besides None, NaN, pd.NA and NaT.
+    max_steps, max_minutes: a budget in place of the one that follows the table's size.
+    random_state: the same number gives the same model and the same draws.
+    verbose: whether `fit` prints the log and `model_.report()` to standard error.
+    """
+
+    def __init__(
+        self,
+        *,
+        estimate: Estimate = "median",
+        categorical: Names = (),
+        numeric: Names = (),
+        ignore: Names = (),
+        missing: Sequence[str | float] | None = None,
+        max_steps: int | None = None,
+        max_minutes: float | None = None,
+        random_state: Seed = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.estimate = estimate
+        self.categorical = categorical
+        self.numeric = numeric
+        self.ignore = ignore
+        self.missing = missing
+        self.max_steps = max_steps
+        self.max_minutes = max_minutes
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        check_request(self.estimate, None, None)
+        table = Table(self._frame(X, reset=True), self._reading())
+        keys = {"max_steps": self.max_steps, "max_minutes": self.max_minutes, "seed": self._seed(None)}
+        self.model_ = fit(table, keys, sys.stderr if self.verbose else None)
+        if self.verbose:
+            print(self.model_.report(), file=sys.stderr)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """`X` with its gaps filled."""
+        cells = self._cells(X)
+        return _like(X, self.model_.impute(cells, estimate=self.estimate))
+
+    def interval(self, X: Any, level: float = 0.9) -> tuple[Any, Any]:
+        """`X` filled with the low end of each gap's central interval, and with its high end."""
+        check_request(self.estimate, level, None)
+        cells = self._cells(X)
+        low, high = self.model_.estimates(cells.values, cells.gaps, [(1 - level) / 2, (1 + level) / 2])
+        return _like(X, cells.filled(low)), _like(X, cells.filled(high))
+
+    def draws(self, X: Any, n_draws: int = 5, random_state: Seed = None) -> list[Any]:
+        """Completions of `X`, each with the gaps of a row drawn jointly."""
+        check_request(self.estimate, None, n_draws)
+        cells = self._cells(X)
+        drawn = self.model_.drawn(np.tile(cells.values, (n_draws, 1)), self._seed(random_state))
+        return [_like(X, cells.filled(values)) for values in np.split(drawn, n_draws)]
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log-likelihood in nats, with its gaps marginalised out."""
+        cells = self._cells(X)
+        return self.model_.log_prob(cells)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n_samples: int = 1, given: Any = None, random_state: Seed = None) -> Any:
+        """New rows; or that many for each row of `given`: a frame or a dict with any of the columns."""
+        check_is_fitted(self)
+        if given is not None:
+            given = _warned(
+                self.model_.read(pd.DataFrame([given]) if isinstance(given, dict) else given, True)
+            )
+        rows = self.model_.sample(n_samples, given=given, seed=self._seed(random_state))
+        return rows.reset_index(drop=True) if hasattr(self, "feature_names_in_") else rows.to_numpy()
+
+    def save(self, folder: str | Path) -> None:
+        """The commands and `deformer.load` open this folder too."""
+        check_is_fitted(self)
+        parameters = {
+            key: np.asarray(value, object).tolist() if not isinstance(value, np.random.RandomState) else None
+            for key, value in self.get_params().items()
+        }
+        self.model_.save(
+            Path(folder).expanduser(), imputer=parameters, named=hasattr(self, "feature_names_in_")
+        )
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """Open what `save` or `deformer fit` wrote."""
+        model = TableModel.load(Path(folder).expanduser())
+        imputer = cls().set_params(**model.description.imputer)
+        imputer.model_, imputer.n_features_in_ = model, len(model.columns)
+        if model.description.named:
+            imputer.feature_names_in_ = np.array([column.name for column in model.columns], object)
+        return imputer
+
+    def _reading(self) -> Reading:
+        def names(columns: Any) -> list[str]:
+            named = getattr(self, "feature_names_in_", [])
+            columns = [columns] if isinstance(columns, str | Integral) else columns
+            return [
+                (named[c] if c < len(named) else f"x{c}") if isinstance(c, Integral) else c for c in columns
+            ]
+
+        overrides = {key: names(getattr(self, key)) for key in ("categorical", "numeric", "ignore")}
+        return Reading.model_validate(overrides | {"missing": self.missing})
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            # Columns without names count by position, as everywhere in scikit-learn.
+            return as_frame(
+                X if X.columns.inferred_type == "string" else X.set_axis(range(X.shape[1]), axis=1)
+            )
+        x = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+        if x.dtype == object:
+            with suppress(ValueError):  # It holds words. Anything else that is no number raises TypeError.
+                np.where(pd.isna(x), np.nan, x).astype(float)
+        return as_frame(x)
+
+    def _cells(self, X: Any) -> Cells:
+        check_is_fitted(self)
+        frame = self._frame(X, reset=False).set_axis([column.name for column in self.model_.columns], axis=1)
+        return _warned(self.model_.read(frame))
+
+    def _seed(self, given: Seed) -> int:
+        state = self.random_state if given is None else given
+        return int(state) if isinstance(state, Integral) else int(check_random_state(state).randint(2**31))
+
+
+def _warned(cells: Cells) -> Cells:
+    for note in cells.notes:
+        warnings.warn(note, stacklevel=4)
+    return cells
+
+
+def _like(X: Any, filled: pd.DataFrame) -> Any:
+    return filled.set_axis(X.columns, axis=1) if isinstance(X, pd.DataFrame) else filled.to_numpy(copy=True)

@@ -1,0 +1,50 @@
+"""The default job for a table of a given size. Budgets are in steps, so that a seed fixes the result."""
+
+import math
+
+import numpy as np
+
+from deformer.settings import Defaults
+
+# What suits tables of these many rows and about ten columns. Sizes between them are interpolated.
+ROWS = [20, 300, 4000, 20_000, 200_000, 2_000_000]
+BY_ROWS = {
+    "max_steps": [60, 160, 550, 1700, 3000, 5000],
+    "batch_size": [32, 64, 192, 512, 768, 1024],
+    "members": [8, 8, 4, 1, 1, 1],
+    "width": [32, 32, 64, 128, 160, 192],
+    "num_layers": [2, 2, 2, 3, 3, 3],
+    "bins": [12, 24, 48, 64, 96, 128],
+}
+
+
+def defaults_for(rows: int, columns: int) -> Defaults:
+    size = {
+        key: round(math.exp(np.interp(math.log(rows), np.log(ROWS), np.log(values))))
+        for key, values in BY_ROWS.items()
+    }
+    # A wide table has more to teach in each row, and each of its columns costs weights of its own.
+    breadth = max(columns / 12, 1)
+    size["max_steps"] = round(size["max_steps"] * min(breadth, 2 if rows < 10_000 else 1))
+    if columns > 100:
+        size |= {"bins": min(size["bins"], 16), "members": min(size["members"], max(1000 // columns, 1))}
+        size["width"] = min(size["width"], 64)
+    width = 16 * round(size["width"] / 16)
+    train = {
+        "batch_size": 8 * max(round(size["batch_size"] / breadth**0.5 / 8), 8 if rows > 300 else 4),
+        "learning_rate": 0.016 if rows < 10_000 else 0.012,
+        "weight_decay": 0.1,
+        "max_steps": size["max_steps"],
+        "epoch_steps": math.ceil(size["max_steps"] / 4),
+    }
+    model = {
+        "recipe": "tuned",
+        "width": width,
+        "dim_feedforward": 2 * width,
+        "num_layers": size["num_layers"],
+        "members": size["members"],
+        "bins": size["bins"],
+        "factors": 32 if rows < 1000 or columns > 32 else 16,
+        "cells_per_example": round(3 * breadth**0.8),
+    }
+    return {"train": train, "model": model}

@@ -1,0 +1,107 @@
+"""The imputers that people use today. Each takes a frame of float and categorical columns with gaps."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+from sklearn.impute import IterativeImputer
+
+warnings.simplefilter("ignore", ConvergenceWarning)
+CODES = 1000  # Standardised numbers lie far below this, so a forest can tell which kind its target is.
+
+
+@dataclass
+class Fills:
+    """`median` is scored by MAE and category error, `mean` by RMSE, and `draws` by CRPS."""
+
+    median: pd.DataFrame
+    mean: pd.DataFrame | None = None
+    draws: list[pd.DataFrame] | None = None
+
+
+def split(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return frame.select_dtypes("number"), frame.select_dtypes("category")
+
+
+class Forest(BaseEstimator):
+    """MissForest's published settings: 100 trees, the root of the features, leaves of 5 for numbers."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+    def fit(self, x: np.ndarray, y: np.ndarray) -> "Forest":
+        kind, leaf = (RandomForestClassifier, 1) if y.min() >= CODES else (RandomForestRegressor, 5)
+        self.forest_ = kind(
+            max_features="sqrt", min_samples_split=leaf + 1, n_jobs=-1, random_state=self.seed
+        )
+        self.forest_.fit(x, y)
+        return self
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return self.forest_.predict(x)
+
+
+def missforest(frame: pd.DataFrame, seed: int) -> Fills:
+    numbers, categories = split(frame)
+    codes = pd.DataFrame(
+        {name: c.cat.codes.where(c.notna()).astype(float) + CODES for name, c in categories.items()}
+    )
+    x = pd.concat([(numbers - numbers.mean()) / numbers.std(), codes], axis=1)
+    # The tolerance is relative to the largest value, which the codes would make meaningless.
+    imputer = IterativeImputer(Forest(seed), max_iter=5, tol=0, initial_strategy="median", random_state=seed)
+    x = imputer.set_output(transform="pandas").fit_transform(x)
+    filled = x[numbers.columns] * numbers.std() + numbers.mean()
+    for name, column in categories.items():
+        filled[name] = pd.Categorical.from_codes(x[name].astype(int) - CODES, dtype=column.dtype)
+    return Fills(filled)
+
+
+def linear(frame: pd.DataFrame, seed: int) -> Fills:
+    numbers, categories = split(frame)
+    levels = {name: pd.get_dummies(c, dtype=float).where(c.notna(), axis=0) for name, c in categories.items()}
+    x = np.hstack([(numbers - numbers.mean()) / numbers.std(), *levels.values()])
+    x = IterativeImputer(random_state=seed, keep_empty_features=True).fit_transform(x)
+    x, *blocks = np.split(
+        x, np.cumsum([numbers.shape[1], *(each.shape[1] for each in levels.values())]), axis=1
+    )
+    filled = pd.DataFrame(x, frame.index, numbers.columns) * numbers.std() + numbers.mean()
+    for (name, column), block in zip(categories.items(), blocks, strict=False):
+        filled[name] = pd.Categorical.from_codes(block.argmax(1), dtype=column.dtype)
+    return Fills(filled)
+
+
+def lightgbm(frame: pd.DataFrame, seed: int) -> Fills:
+    """One model for each column, on the other columns as they are; two for a number, one for each loss."""
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    median, mean, options = frame.copy(), frame.copy(), {"random_state": seed, "verbose": -1}
+    for name, column in frame.items():
+        gaps, others = column.isna(), frame.drop(columns=name)
+        models = [(median, LGBMRegressor(objective="l1", **options)), (mean, LGBMRegressor(**options))]
+        if column.dtype == "category":  # Without the penalty, rare levels make the fit diverge.
+            models = [(median, LGBMClassifier(reg_lambda=1, **options))]
+        for filled, model in models if gaps.any() else []:
+            filled.loc[gaps, name] = model.fit(others[~gaps], column[~gaps]).predict(others[gaps])
+    return Fills(median, mean)
+
+
+def miceforest(frame: pd.DataFrame, seed: int, draws: int = 5) -> Fills:
+    """Its default is mean matching, which gives draws. Without that, it gives its best guess."""
+    from miceforest import ImputationKernel
+
+    def run(datasets: int, **options: int) -> list[pd.DataFrame]:
+        kernel = ImputationKernel(
+            frame, datasets, save_all_iterations_data=False, random_state=seed, **options
+        )
+        kernel.mice(3)
+        return [kernel.complete_data(each) for each in range(datasets)]
+
+    return Fills(run(1, mean_match_candidates=0)[0], draws=run(draws) if draws else None)
+
+
+PEERS = {"MissForest": missforest, "linear": linear, "LightGBM": lightgbm, "miceforest": miceforest}

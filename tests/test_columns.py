@@ -3,11 +3,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.columns import Cells, Column, infer_columns, new_frame
+from deformer.tables.kinds import kind_notes
 
 DETECT = Reading()
 
@@ -20,7 +22,8 @@ def text(**columns):
 def fit(frame, **options):
     reading = Reading(**options)
     columns = infer_columns(frame, reading)
-    assert tuple(Column.model_validate_json(column.model_dump_json()) for column in columns) == columns
+    for column in columns:
+        assert Column.model_validate_json(column.model_dump_json()).model_dump() == column.model_dump()
     return columns, Cells(frame, columns, reading)
 
 
@@ -53,6 +56,11 @@ def seconds(moment):
         ("5-|7", [-5, 7], -2, "2-"),
         ("−5|\uff17", [-5, 7], -2, "−2"),
         ("1.5e-09|2.5e-08", [1.5e-9, 2.5e-8], 3.14e-9, "3.1e-09"),
+        ("11.9MB|3.0MB", [11.9, 3], 7, "7.0MB"),
+        ("44.5km/h|3.5km/h", [44.5, 3.5], 7, "7.0km/h"),
+        ("46k|120k", [46, 120], 7, "7k"),
+        ("20 m2|35 m2", [20, 35], 7, "7 m2"),
+        ("8 days|1 day|2 days", [8, 1, 2], 7, "7 days"),
         (" 1| 2", [1, 2], 3, " 3"),
         ("0.1234567890123456|2", [0.1234567890123456, 2], 1 / 3, "0.3333333333333333"),
     ],
@@ -230,8 +238,7 @@ def test_another_file_is_read_and_filled_in_its_own_manner():
     assert filled.iloc[1].tolist() == ["z", "TRUE", " dog", "3", "7,5", ""]
     with pytest.raises(DeformerError, match="lacks 'kg', 'ok'"):
         Cells(frame[["Pet"]], columns, DETECT)
-    given = Cells(frame[["Pet"]], columns, DETECT, partial=True).filled(np.ones((3, 3)))
-    assert given.iloc[1].to_dict() == {"Pet": " cat", "kg": 1.0, "ok": True, "one": 7.5}
+    assert read.count_fills() == 7
 
 
 DAYS = pd.to_datetime(["2024-01-01", None, "2024-01-05"])
@@ -254,6 +261,8 @@ TYPED = {
     "datetime": pd.Series(DAYS.as_unit("ns")),
     "zoned": pd.Series(DAYS.tz_localize("Asia/Tokyo").as_unit("s")),
     "timedelta": pd.Series(pd.to_timedelta([1.5, None, 90], "s")),
+    "cut": pd.Series(pd.cut([0.5, np.nan, 7], [0, 2.5, 9])),
+    "sparse": pd.Series([2, np.nan, 5], dtype="Sparse[float]"),
     "period": pd.Series(DAYS.to_period("D")),
 }
 OBJECTS = {
@@ -303,3 +312,137 @@ def test_samples_are_typed_and_hold_no_ids():
     samples = new_frame(fit(frame)[0], np.array([[1.4, 1.26, 1, seconds("2024-01-05 01:00")]]))
     assert samples.iloc[0].dropna().tolist() == [1, 1.3, True, pd.Timestamp("2024-01-05"), "k"]
     assert (list(samples), "".join(dtype.kind for dtype in samples.dtypes)) == (list(frame), "OifbMOO")
+
+
+def cycle(cells, rows=120):
+    return np.resize(cells.split("|"), rows).tolist()
+
+
+def spread(form, low, high, odd=None):
+    """Every twentieth cell has the `odd` form."""
+    numbers = np.random.default_rng(0).integers(low, high, 120)
+    return [(odd if odd and i % 20 == 7 else form).format(n) for i, n in enumerate(numbers)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        ("a", spread("+4479{}", 10**7, 10**8), "text"),
+        ("a", [*spread("{}", 10**17, 10**18), "20"], "text"),
+        ("homePhone", spread("{}", 2 * 10**9, 9 * 10**9, "555-123-4567"), "text"),
+        ("tel", spread("671 203 {}", 100, 999), "text"),
+        ("phone_calls", spread("{}", 0, 500), "number"),
+        ("zip", cycle("10115|20095|80331|50667"), "category"),
+        ("Postcode", [10115.0, 20095.0, np.nan] * 40, "category"),
+        ("zip_population", spread("{}", 1000, 99_999), "number"),
+        ("a", spread("{}", 10_000, 99_999, "{}-1234"), "text"),
+        ("customer_no", [str(5000 + i) * (i % 7 > 0) for i in range(120)], "text"),
+        ("order_id", spread("{}", 1000, 9999, "R1000"), "text"),
+        ("house", spread("{}", 1, 200, "{}a"), "text"),
+        ("a", spread("192.168.100.{}", 90, 255), "text"),
+        ("a", cycle("G|1|2|3"), "category"),
+        ("a", cycle("|".join([*map(str, range(1, 23)), "X", "Y"])), "category"),
+        ("a", cycle("2|4|more"), "category"),
+        ("a", cycle("1|2|3|4|5|Don't know"), "category"),
+        ("a", cycle("None|1|2"), "category"),
+        ("a", spread("0.{}", 100, 999, "None"), "number"),
+        ("a", spread("115.{}", 100, 999, "105"), "number"),
+        ("a", spread("{}mmHg", 80, 200), "number"),
+        ("a", spread("{}th", 4, 20), "category"),
+        ("a", cycle("4G|5G"), "category"),
+        ("a", cycle("2005/06|2006/07"), "category"),
+    ],
+)
+def test_codes_and_scales_are_no_measurements(name, cells, kind):
+    others = {"x": "0.5|1.5|2.5", "y": "u|v"}
+    frame = pd.DataFrame({name: cells} | {key: cycle(each, len(cells)) for key, each in others.items()})
+    assert kinds(frame).split()[0] == kind
+
+
+def test_words_on_a_scale_are_noted_and_signs_refused():
+    columns, read = fit(pd.DataFrame({"floor": cycle("G|1|2|NA")}))
+    assert (columns[0].levels, read.gaps.sum()) == (("1", "2", "G"), 30)
+    assert "'floor' has 'G' among its numbers" in kind_notes(columns, DETECT)[0]
+    for word in ("-", "#DIV/0!"):
+        with pytest.raises(DeformerError, match="--missing"):
+            fit(pd.DataFrame({"a": cycle(f"1|2|3|{word}")}))
+    with pytest.raises(DeformerError, match="give --header"):
+        fit(text(x1="dose|1|2|3"))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "cell", "value", "noted"),
+    [
+        ("0,512|9,125", "7.577", 7.577, True),
+        ("0,512|9,125", "7,577", 7.577, False),
+        ("900|9900", "9.000", 9000, True),
+        ("0|9900", "9,000", 9000, False),
+        ("0.5|10.5", "3.217", 3.217, False),
+        ("0|9900", "9.000", None, False),
+        ("0,512|9000,125", "7.577", None, False),
+    ],
+)
+def test_a_fitted_mark_yields_to_the_fitted_values(fitted, cell, value, noted):
+    columns, _ = fit(text(a=fitted))
+    if value is None:
+        with pytest.raises(DeformerError, match="--decimal"):
+            Cells(text(a=cell), columns, DETECT)
+    else:
+        read = Cells(text(a=cell), columns, DETECT)
+        assert (read.values.item(), bool(read.notes)) == (value, noted)
+
+
+def test_years_of_two_digits():
+    def years(read):
+        return pd.to_datetime(read.values[:, 0], unit="s").year.tolist()
+
+    columns, read = fit(text(a="1/18/57|3/1/40|12/31/98|6/6/70"))
+    assert years(read) == [1957, 1940, 1998, 1970]
+    assert years(Cells(text(a="1/18/41"), columns, DETECT)) == [1941]
+    assert years(fit(text(a="1/18/98|3/1/24"))[1]) == [1998, 2024]
+    assert years(fit(text(a="98-01-31|02-03-04"))[1]) == [1998, 2002]
+    frame = text(a="24-01-31|24-02-01|24-03-15")
+    with pytest.raises(DeformerError, match=r"the day or the year comes first.*--month-first"):
+        fit(frame)
+    assert years(fit(frame, day_first=True)[1]) == [2031, 2001, 2015]
+    columns, read = fit(frame, day_first=False)
+    assert years(read) + years(Cells(text(a="11-01-05"), columns, DETECT)) == [2024] * 3 + [2011]
+
+
+def test_given_cells_keep_their_values_in_a_new_table():
+    columns, _ = fit(
+        text(id="a|b", n="1|2", pct="5%|7%", pet="cat|dog", day="2024-01-01|2024-01-09", c="7|7")
+    )
+    given = text(N="2.5|", pct="12.34%|", pet="ferret|", day="2024-01-02 03:04|", c="8|", pett="x|y")
+    read, drawn = Cells(given, columns, DETECT, partial=True), [1.2, 0.061, 1, seconds("2024-01-05 01:00")]
+    rows = read.completed(np.array([drawn] * 2), np.arange(2))
+    assert list(rows) == ["id", "n", "pct", "pet", "day", "c", "pett"]
+    assert rows.iloc[0, 1:].tolist() == [2.5, 0.1234, "ferret", pd.Timestamp("2024-01-02 03:04"), 8, "x"]
+    plain = new_frame(columns, np.array([drawn]))
+    assert rows.iloc[1, 1:-1].tolist() == plain.iloc[0, 1:].tolist()
+    pd.testing.assert_frame_equal(read.completed(np.array([drawn]), np.array([1])).iloc[:, :-1], plain)
+    assert "no column 'pett'" in read.notes[0]
+    with pytest.raises(DeformerError, match=r"none of the given columns \('pett'\)"):
+        Cells(given[["pett"]], columns, DETECT, partial=True)
+
+
+@pytest.mark.parametrize(
+    "series",
+    [
+        TYPED["cut"],
+        pd.Series(["a", None, 1, "b", "a"], dtype=object),
+        pd.Series(OBJECTS["decimals"]),
+        pd.Series(OBJECTS["decimals"], dtype=pd.ArrowDtype(pa.decimal128(6, 2))),
+        pd.Series(OBJECTS["dates"]),
+    ],
+)
+def test_a_fill_has_its_type_without_an_example(series):
+    frame = series.to_frame("a")
+    columns, read = fit(frame)
+    filled = Cells(frame[1:2], columns, DETECT).filled(read.values[2:3]).a
+    assert (filled.dtype, type(filled[1]), filled[1]) == (series.dtype, type(series[2]), series[2])
+
+
+def test_categories_that_differ_in_spaces_are_one():
+    columns, read = fit(pd.DataFrame({"a": pd.Categorical(["u", "u ", "v"])}))
+    assert new_frame(columns, read.values).a.tolist() == ["u", "u", "v"]

@@ -188,6 +188,41 @@ def test_overrides_name_real_columns():
     assert [column.kind for column in fitted.model_.columns] == ["number", "category"]
 
 
+def test_columns_are_chosen_from_the_end_or_by_a_mask_and_without_gradients():
+    x = np.random.RandomState(0).randint(0, 3, (20, 3))
+    with torch.no_grad():
+        fitted = DEformerImputer(categorical=[-1], ignore=[True, False, False], max_steps=1).fit(x)
+    assert [column.kind for column in fitted.model_.columns] == ["ignored", "number", "category"]
+    for wrong in ([3], [True]):
+        with pytest.raises(DeformerError, match="X has 3"):
+            DEformerImputer(ignore=wrong).fit(x)
+
+
+def test_a_series_is_read_by_its_labels(fitted):
+    row = without(made_up().iloc[:1], "a")
+    assert fitted.model_.impute(row.iloc[0][::-1]).a.item() == pytest.approx(fitted.transform(row).a.item())
+    assert fitted.sample(1, given=pd.Series({"b": 2.0, "a": 1.0}))[["a", "b"]].to_numpy().tolist() == [[1, 2]]
+
+
+def test_unknown_conditions_and_huge_requests_are_reported(fitted):
+    with pytest.raises(DeformerError, match="'aa'"):
+        fitted.sample(given={"aa": 2})
+    with pytest.warns(UserWarning, match="no column 'aa'"):
+        fitted.sample(given={"aa": 2, "b": 2})
+    for request in (lambda: fitted.sample(10**12), lambda: fitted.draws(made_up(), 10**20)):
+        with pytest.raises(DeformerError, match="the limit"):
+            request()
+
+
+def test_ids_pass_through_with_warnings():
+    frame = made_up(50_000)[["kg", "a"]].assign(who=[f"user{n}" for n in range(50_000)], rank=range(50_000))
+    with pytest.warns(UserWarning, match="passed through unmodelled: 'who', 'rank'"):
+        fitted = DEformerImputer(max_steps=1).fit(frame)
+    assert b"user4" not in pickle.dumps(fitted)
+    with pytest.warns(UserWarning, match="'rank'.*stay unfilled"):
+        assert fitted.transform(without(frame.iloc[:2], "rank", "a")).who.tolist() == ["user0", "user1"]
+
+
 def test_an_interrupt_reaches_the_caller(monkeypatch):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     monkeypatch.setattr(TableTask, "test", lambda _: signal.raise_signal(signal.SIGINT))

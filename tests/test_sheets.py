@@ -34,9 +34,9 @@ def read(tmp_path):
     return read
 
 
-def written(sheet, frame, name=None):
+def written(sheet, frame, name=None, columns=()):
     out = sheet.path.with_name(name or f"out{sheet.path.suffix}")
-    sheet.write(frame, out)
+    sheet.write(frame, out, columns)
     return out.read_bytes()
 
 
@@ -84,6 +84,7 @@ SAVED = {
     "groups": "Place,Measures,\n" + CLEAN,
     "units": CLEAN.replace("n\n", "n\n,kg,pieces\n"),
     "total": CLEAN + "Total,21.75,12\n",
+    "statistics": CLEAN + "Total:,21.75,12\nAverage,10.9,\nMax,20.25,5\n",
     "source": CLEAN + ",,\nSource: our survey,,\n",
     "fence": f"```csv\n{CLEAN}```\n",
     "quotes": '"city","kg","n"\n"Köln",1.5,3\n"Rome",@,4\n"Köln",20.25,5\n',
@@ -168,6 +169,12 @@ def test_named_encodings(read):
         (",a\n0,x\n1,y\n", "x0 a", [["0", "x"], ["1", "y"]]),
         ("a,a,,a.1\n1,2,3,4\n", "a a.2 x2 a.1", [["1", "2", "3", "4"]]),
         ("a,b\n", "a b", []),
+        ("land,2000,2005,2019\nx,5.5,7,1\n", "land 2000 2005 2019", [["x", "5.5", "7", "1"]]),
+        ("who,0h,1h,4h\nx,5,7,1\n", "who 0h 1h 4h", [["x", "5", "7", "1"]]),
+        ("who,25%,50%\nx,5,7\n", "who 25% 50%", [["x", "5", "7"]]),
+        ("x,25%,50%\ny,5%,7%\n", "x0 x1 x2", [["x", "25%", "50%"], ["y", "5%", "7%"]]),
+        ("a,b\nAnn,1\nMax,2\n", "a b", [["Ann", "1"], ["Max", "2"]]),
+        ("a,b\nGood,1\nAverage,2\n", "a b", [["Good", "1"], ["Average", "2"]]),
         ("kg\n1,5\n\n2,5\n", "kg", [["1,5"], ["2,5"]]),
         ('city\nNew York\n""\nLa Paz\n', "city", [["New York"], [""], ["La Paz"]]),
     ],
@@ -178,6 +185,21 @@ def test_fields_and_headers(read, text, names, rows):
     assert written(sheet, sheet.frame).decode() == text
 
 
+def test_rising_numbers_are_names_only_if_their_row_stands_out(read):
+    rows = "".join(
+        f"n{i},{a},{b},{c}\n" for i, (a, b, c) in enumerate(np.arange(60).reshape(20, 3) * 37 % 99)
+    )
+    assert list(read("name,10,20,50\n" + rows).frame) == ["name", "10", "20", "50"]
+    assert list(read("n77,10,20,50\n" + rows).frame) == ["x0", "x1", "x2", "x3"]
+    assert len(read("0,20,100\n" + "0.1,20.3,99.8\n" * 9).frame) == 10
+    assert len(read(f"name,a,b,c\n{rows}Average,1,2,3\n").frame) == 20
+
+
+def test_blank_lines_in_one_column_are_noted(read):
+    assert "blank lines" in read("kg\n1\n\n2\n").notes[0]
+    assert not read("kg\n1\n2\n\n").notes
+
+
 def test_options_and_a_models_names_decide_the_header(read):
     assert read("a,b\n1,2\n", header=False).frame.shape == (2, 2)
     assert list(read("7,9\n1,2\n", header=True).frame) == ["7", "9"]
@@ -185,6 +207,7 @@ def test_options_and_a_models_names_decide_the_header(read):
     assert read("cat,big\n", names=["x0", "x1"]).frame.shape == (1, 2)
     assert list(read("1,2\n", names=["a", "b"], header=False).frame) == ["a", "b"]
     assert read("home town\nNew York\n", names=["home town", "b"]).frame.shape == (1, 1)
+    assert read("Home Town\nNew York\n", names=["home town", "b"]).frame.shape == (1, 1)
     assert read("a,b,c\n1,,x\n,5,\n", names="abc").frame.shape == (2, 3)
 
 
@@ -246,12 +269,28 @@ def test_the_suffix_converts(read, capsysbinary):
     assert gzip.decompress(written(sheet, frame, "out.csv.gz")) == written(sheet, frame)
     assert written(sheet, frame, "out.tsv").splitlines()[2] == b"012\t2,5\t01.02.2024"
     for name in ("out.parquet", "out.xlsx"):
-        typed = read(written(sheet, frame, name), name)
+        typed = read(written(sheet, frame, name, cells_of(sheet).columns), name)
         assert typed.frame.iloc[1].tolist() == ["012", 2.5, pd.Timestamp("2024-02-01")]
         typed.write(typed.frame, None)
         assert capsysbinary.readouterr().out.splitlines()[:2] == [b"code,kg,day", b"007,1.5,2024-01-31"]
     sheet.write(sheet.frame, None)
     assert capsysbinary.readouterr().out == sheet.path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.xlsx"])
+def test_converting_types_only_what_it_can_keep(read, name):
+    sheet = read(
+        "big,tel,w,born,at,n\n180824277024350740,+447963936773,87 kg,1/18/57,2024-01-31 12:00+01:00,1\n"
+        "20,+447963936774,60 kg,1/19/98,2024-02-01 12:00+01:00,2\n"
+    )
+    frame = sheet.frame.assign(n_low=sheet.frame.n)
+    again = read(written(sheet, frame, name, cells_of(sheet).columns), name).frame
+    assert again.to_dict("list") == frame.assign(n=[1, 2], n_low=[1, 2]).to_dict("list")
+
+
+def test_bytes_become_text(tmp_path):
+    write_frame(pd.DataFrame({"a": [b"\xffu", None], "b": 1}), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text() == "a,b\n\\xffu,1\n,1\n"
 
 
 @pytest.mark.parametrize("name", ["new.csv", "new.tsv.gz", "new.parquet", "new.xlsx"])

@@ -107,19 +107,90 @@ def test_score_names_the_surprising_cell(model, tmp_path, capsys):
     assert run("score", model, tmp_path / "odd.csv") == 0
     scores = table(capsys)
     assert scores.surprising_column[1:].fillna("").tolist() == ["kg", "age", "pet", ""]
+    assert scores.expected_value[1][-3] == ","
     assert scores.log_likelihood[0] > scores.log_likelihood[1:3].max() + 2
-    assert float(scores.expected_value[1]) == pytest.approx(30, abs=1)
+    assert float(scores.expected_value[1].replace(",", ".")) == pytest.approx(30, abs=1)
 
 
 def test_samples_follow_any_given_columns(model, tmp_path, capsys):
-    (tmp_path / "given.csv").write_text("pet,age\ndog,\n,5\n")
+    (tmp_path / "given.csv").write_text("pet,age\ndog,\n,5\n,\n")
     assert run("sample", model, "-n", 50, "--given", tmp_path / "given.csv") == 0
     rows = table(capsys, dtype=str)
-    assert {"kg", "pet", "code", "age"} <= set(rows)
+    assert list(rows) == ["id", "kg", "pet", "code", "age"]
     assert (rows.pet[:50] == "dog").all()
     assert (rows.code[:50] == "0743").mean() > 0.9
     assert (rows.age[50:] == "5").all()
     assert rows.pet[50:].nunique() == 2
+
+
+@pytest.mark.parametrize(("suffix", "form"), [("xlsx", "excel"), ("parquet", "parquet")])
+def test_typed_files_are_filled_and_sampled(model, gaps, tmp_path, suffix, form):
+    source, out, read = tmp_path / f"in.{suffix}", tmp_path / f"out.{suffix}", getattr(pd, f"read_{form}")
+    frame = pd.DataFrame({"kg": [31.125, None], "pet": [None, "cat"], "code": ["0743", None], "age": [3, 4]})
+    getattr(frame, f"to_{form}")(source, index=False)
+    assert run("impute", source, "-m", model, "-o", out, "--interval", 0.9) == 0
+    assert read(out).pet.tolist() == ["dog", "cat"]
+    assert read(out).kg_low[1] < read(out).kg[1] < 7
+    assert run("sample", model, "-n", 2, "--given", source, "-o", out) == 0
+    assert (read(out).age.tolist(), read(out).kg[1]) == ([3, 3, 4, 4], 31.125)
+    assert run("impute", gaps, "-m", model, "-o", out) == 0
+    assert read(out).kg[0] == 31
+
+
+@pytest.mark.parametrize(
+    ("given", "n", "message"),
+    [
+        ("pett\ndog\n", 1, "none of the given columns"),
+        ("dog\n", 1, "none of the given columns"),
+        ("pet\n", 1, "no rows"),
+        ("pet\ndog\n", 10**20, "the limit"),
+    ],
+)
+def test_a_bad_request_for_samples_gives_one_message(model, tmp_path, given, n, message):
+    (tmp_path / "given.csv").write_text(given)
+    assert message in run("sample", model, "-n", n, "--given", tmp_path / "given.csv")
+
+
+def test_a_saved_model_reads_a_doubtful_cell_by_its_range(model, tmp_path, capsys):
+    (tmp_path / "given.csv").write_text("kg\n30.125\n")
+    assert run("sample", model, "-n", 1, "--given", tmp_path / "given.csv") == 0
+    assert table(capsys).kg.item() == 30.125
+
+
+def test_numeric_lets_words_stay_but_changes_no_fitted_kind(model, gaps):
+    gaps.write_text(gaps.read_text().replace("4,10", "light"))
+    assert "'light'" in run("impute", gaps, "-m", model)
+    assert run("impute", gaps, "-m", model, "--numeric", "kg") == 0
+    assert "fit again" in run("impute", gaps, "-m", model, "--numeric", "code")
+
+
+def test_ids_pass_through_with_a_note_and_are_not_stored(tmp_path, capsys):
+    frame = pd.DataFrame(np.random.RandomState(0).randn(50_000, 2).round(2), columns=["a", "b"])
+    frame = frame.assign(who=[f"user{n}" for n in range(50_000)], fee=7.5)
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    assert run("fit", tmp_path / "in.csv", "-o", tmp_path / "model", "--steps", 1) == 0
+    assert "passed through unmodelled: 'who'" in capsys.readouterr().err
+    assert not any(b"user" in path.read_bytes() for path in (tmp_path / "model").glob("*.json"))
+    assert (tmp_path / "model" / "model.json").stat().st_size < 50_000
+    (tmp_path / "new.csv").write_text("a,b,who,fee\n1,,user7,\n1,2,,7.5\n")
+    assert run("impute", tmp_path / "new.csv", "-m", tmp_path / "model") == 0
+    printed = capsys.readouterr()
+    assert ",user7,7.5\n1,2,,7.5" in printed.out
+    assert "'who' is taken for ids or text, so its gaps (1) stay unfilled\nGaps filled: 2." in printed.err
+
+
+def test_errors_come_before_the_fit_and_after_the_files_notes(tmp_path, monkeypatch, capsys):
+    monkeypatch.delattr("deformer.tables.fitting.fit")
+    (tmp_path / "in.csv").write_text("a,a_low,draw\n1,2,3\n,5,6\n2,3,4\n")
+    for option, value, message in [
+        ("--draws", 2, "'draw'"),
+        ("--interval", 0.9, "'a_low'"),
+        ("--draws", 10**12, "limit"),
+    ]:
+        assert message in run("impute", tmp_path / "in.csv", option, value)
+    (tmp_path / "in.csv").write_text("dose,1,7\n1,2,3\n4,5,6\n2,3,4\n")
+    assert "--header" in run("impute", tmp_path / "in.csv")
+    assert "there is no header" in capsys.readouterr().err
 
 
 def test_a_new_process_repeats_the_fills_and_a_seed_the_samples(model, gaps, capsys):

@@ -1,7 +1,6 @@
 """What the commands do with a user's table."""
 
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,17 @@ from deformer.files import check_not_input
 from deformer.settings import Reading
 from deformer.tables import fitting
 from deformer.tables.columns import Cells
-from deformer.tables.model import Estimate, TableModel, check_request
+from deformer.tables.kinds import overrides
+from deformer.tables.model import Estimate, TableModel, check_request, check_room
 from deformer.tables.sheets import Sheet, check_output, read_sheet, write_frame
 
 
 def fit(data: Path, out: Path, reading: Reading, keys: dict[str, Any]) -> None:
     if out.exists() and not out.is_dir():
         raise DeformerError(f"{out} is a file, and a model is a folder")
-    _, table = _read_new(data, reading)
+    table = fitting.noted_table(read_sheet(data, reading), reading, _tell)
     model = fitting.fit_in_folder(table, data, keys, out)
-    print(model.report(), f"The model is in {out}.", sep="\n", file=sys.stderr)
+    _tell(f"{model.report()}\nThe model is in {out}.")
 
 
 def impute(
@@ -38,19 +38,23 @@ def impute(
     if plot and (plot.suffix.lower() != ".png" or not plot.parent.is_dir()):
         raise DeformerError(f"{plot}: --plot must name a .png file in a folder that exists")
     if model is None:
-        sheet, table = _read_new(data, reading)
+        sheet = read_sheet(data, reading)
+        table = fitting.noted_table(sheet, reading, _tell)
         cells = table.cells
+        check_room(cells, interval, draws)
         # Without gaps the output does not depend on the weights.
         model = fitting.fit(table, keys if cells.gaps.any() else {"max_steps": 0})
         if cells.gaps.any():
-            print(model.report(), file=sys.stderr)
+            _tell(model.report())
     else:
         if reading.categorical or reading.ignore or keys["max_steps"] or keys["max_minutes"]:
             raise DeformerError("--categorical, --ignore, --steps and --minutes apply to fitting, not to -m")
+        _check_numeric(reading, model)
         sheet, cells = _read(data, model, reading)
     filled = model.impute(cells, estimate=estimate, interval=interval, draws=draws, seed=keys["seed"])
-    sheet.write(filled, out)
-    print(f"Gaps filled: {cells.gaps.sum():,}.", file=sys.stderr)
+    sheet.write(filled, out, model.columns)
+    fitting.tell_notes(cells.unfilled(), _tell)
+    _tell(f"Gaps filled: {cells.count_fills():,}.")
     if plot:
         from deformer.figures import write_png
         from deformer.tables.plot import observed_and_filled
@@ -78,32 +82,35 @@ def sample(
 ) -> None:
     check_output(out)
     check_not_input(out, given)
-    if given is None:
-        write_frame(model.sample(n, seed=seed), out)
-    else:
-        sheet, cells = _read(given, model, reading, partial=True)
-        sheet.write(model.sample(n, given=cells, seed=seed), out)
-
-
-def _read_new(data: Path, reading: Reading) -> tuple[Sheet, fitting.Table]:
-    sheet = read_sheet(data, reading)
-    table = fitting.Table(sheet.frame, reading)
-    _note(sheet.notes + table.cells.notes)
-    return sheet, table
+    cells = _read(given, model, reading, partial=True)[1] if given else None
+    if cells and not len(cells.frame):
+        raise DeformerError(f"{given} has a header and no rows, so there is nothing to draw for")
+    write_frame(model.sample(n, given=cells, seed=seed), out)
 
 
 def _read(data: Path, model: TableModel, reading: Reading, partial: bool = False) -> tuple[Sheet, Cells]:
     reading = _with_fitted(reading, model)
     sheet = read_sheet(data, reading, [column.name for column in model.columns])
+    fitting.tell_notes(sheet.notes, _tell)
     cells = Cells(sheet.frame, model.columns, reading, partial)
-    _note(sheet.notes + cells.notes)
+    fitting.tell_notes(cells.notes, _tell)
     return sheet, cells
 
 
+def _check_numeric(reading: Reading, model: TableModel) -> None:
+    """A fitted kind cannot change, so the option only lets words stay in a column of numbers or dates."""
+    named = overrides([column.name for column in model.columns], reading)
+    for column in model.columns:
+        if column.name in named and column.kind not in ("number", "date"):
+            raise DeformerError(
+                f"--numeric names {column.name!r}, which the model read as {column.describe()}: fit again"
+            )
+
+
 def _with_fitted(reading: Reading, model: TableModel) -> Reading:
-    return model.reading.model_copy(update=reading.model_dump(exclude_defaults=True))
+    given = reading.model_dump(exclude_defaults=True) | {"numeric": model.reading.numeric + reading.numeric}
+    return model.reading.model_copy(update=given)
 
 
-def _note(notes: Iterable[str]) -> None:
-    for note in notes:
-        print(f"note: {note}", file=sys.stderr)
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -47,12 +47,18 @@ def is_compact_date(text: str) -> bool:
     return bool(_COMPACT.fullmatch(text))
 
 
+def are_seasons(texts: Sequence[str]) -> bool:
+    """2005/06 and 2006/07, which are no months."""
+    found = (re.fullmatch(r"(\d{4})[-/](\d\d)", text) for text in texts)
+    return all(match and (int(match[1]) + 1) % 100 == int(match[2]) for match in found)
+
+
 def is_time(text: str) -> bool:
-    return bool(_format(text, day_first=True) or _DURATION.fullmatch(text))
+    return bool(_format(text, "dmy") or _DURATION.fullmatch(text))
 
 
-def _format(text: str, day_first: bool) -> str | None:
-    """The strptime format of one cell. Its time zone stays in the format as it is written."""
+def _format(text: str, order: str) -> str | None:
+    """The strptime format of one cell, with its time zone as it is written. `order` is dmy, mdy or ymd."""
     if len(text) > 50 or not re.search(r"\d", text):
         return None
     if is_compact_date(text):
@@ -72,7 +78,7 @@ def _format(text: str, day_first: bool) -> str | None:
         date = re.sub(word, directive, date, flags=re.IGNORECASE)
     for form, fields in _DATES.items():
         if re.fullmatch(form, date):
-            fields = fields.replace("12", "dm" if day_first else "md")
+            fields = fields.replace("12y", order).replace("12", order.replace("y", ""))
             return re.sub(r"\d+", "%{}", date).format(*fields) + time
     return None
 
@@ -125,34 +131,50 @@ class Calendar:
         return "duration" if "[" in self.format else "date" if "%y" in self.format.lower() else "time"
 
     @classmethod
-    def candidates(cls, texts: Sequence[str]) -> list[tuple["Calendar", np.ndarray]]:
-        """The different readings that explain the most cells, each with its seconds (NaN for a word)."""
+    def candidates(
+        cls, texts: Sequence[str], fitted: str = "", near: float | None = None
+    ) -> list[tuple["Calendar", np.ndarray]]:
+        """The different readings that explain the most cells, each with its seconds (NaN for a word).
+
+        `fitted` is the format that the column had before, and `near` the middle of its dates.
+        """
         texts = [(text if text.isascii() else tidy(text)).replace("Sept ", "Sep ") for text in texts]
-        found = [cls._read(texts, day_first=True)]
+        found = [cls._read(texts, "dmy", near)]
         if day_comes_first(found[0][0].format) is not None or np.isnan(found[0][1]).any():
-            found.append(cls._read(texts, day_first=False))
+            found.append(cls._read(texts, "mdy", near))
+        if re.match(r"%d.%m.%y", found[0][0].format):
+            reading = cls._read(texts, "ymd", near)
+            if fitted.startswith("%y") and all(_words(reading) <= _words(other) for other in found):
+                found = [reading]
+            elif _year_may_lead(texts, found[0][1], reading[1]):
+                found.append(reading)
         if all(np.isnan(seconds).any() for _, seconds in found):
             found += [(cls("%H.%M.%S"), _strptime(texts, "%H.%M.%S")), cls._read_durations(texts)]
-        found.sort(key=lambda reading: np.isnan(reading[1]).sum())
+        found.sort(key=_words)
         (first, seconds), (second, other) = found[0], found[min(1, len(found) - 1)]
         tied = np.isnan(seconds).sum() == np.isnan(other).sum() and first.clock == second.clock
         best = found[: 2 if tied and not np.array_equal(seconds, other, equal_nan=True) else 1]
         return [(calendar._imitate(texts, seconds), seconds) for calendar, seconds in best]
 
     @classmethod
-    def _read(cls, texts: Sequence[str], day_first: bool) -> tuple["Calendar", np.ndarray]:
+    def _read(cls, texts: Sequence[str], order: str, near: float | None) -> tuple["Calendar", np.ndarray]:
         """A column may mix formats: midnight without its time, or summer and winter time."""
         seconds, cells = np.full(len(texts), np.nan), np.array(texts, dtype=object)
         tried: list[str] = []
+        short = np.zeros(len(texts), bool)  # Which years have two digits.
         while len(tried) < 50:
-            forms = Counter(_format(text, day_first) for text in sample(list(cells[np.isnan(seconds)]), 30))
+            forms = Counter(_format(text, order) for text in sample(list(cells[np.isnan(seconds)]), 30))
             if not (
                 form := next((form for form, _ in forms.most_common() if form and form not in tried), "")
             ):
                 break
             tried.append(form)
             if cls(form).clock == cls(tried[0]).clock:
-                seconds[np.isnan(seconds)] = _strptime(list(cells[np.isnan(seconds)]), form)
+                rest = np.isnan(seconds)
+                seconds[rest] = _strptime(list(cells[rest]), form)
+                short |= rest & ~np.isnan(seconds) & ("%y" in form)
+        if short.any():
+            seconds[short] = _in_one_century(seconds[short], near)
         return cls(tried[0] if tried else ISO["date"]), seconds
 
     @classmethod
@@ -188,6 +210,33 @@ class Calendar:
         for field in self.unpadded:
             form = form.replace(f"%{field}", str(int(moment.strftime(f"%{field}"))))
         return sign + moment.strftime(form.replace("%f", f"{moment.microsecond:06}"[: self.places]))
+
+
+def _words(reading: tuple[Calendar, np.ndarray]) -> int:
+    return int(np.isnan(reading[1]).sum())
+
+
+def _year_may_lead(texts: Sequence[str], by_day: np.ndarray, by_year: np.ndarray) -> bool:
+    """Most dd/mm/yy dates parse as yy/mm/dd too, but then their days scatter them over thirty years."""
+    if any(re.match(r"00|3[2-9]|[4-9]\d", text) for text in texts):
+        return True
+    both = ~np.isnan(by_day + by_year)
+    return bool(both.any() and np.ptp(by_year[both]) < np.ptp(by_day[both]))
+
+
+def _in_one_century(seconds: np.ndarray, near: float | None) -> np.ndarray:
+    """Move dates by whole centuries: to lie around `near`, or else as close together as they can."""
+    months = seconds.astype("M8[s]").astype("M8[M]")
+    years = months.astype(int) / 12  # Since 1970.
+    if near is None:
+        ring = np.unique(years % 100)
+        gaps = np.diff(ring, append=ring[0] + 100)
+        middle = ring[gaps.argmax()] - (100 - gaps.max()) / 2
+        middle = (middle + 25) % 100 - 25  # From 1945 to 2045.
+    else:
+        middle = near / (365.25 * DAY)
+    moved = months + (1200 * ((middle - years) / 100).round()).astype("m8[M]")
+    return seconds + (moved.astype("M8[s]") - months.astype("M8[s]")).astype(float)
 
 
 def _strptime(texts: Sequence[str], form: str) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from deformer.tables.limits import check_cells
 from deformer.tables.parsing import looks_numeric, looks_timed
+from deformer.tables.spellings import match_names
 
 _SAMPLE_LINES = 200
 _SPACED_NUMBERS = re.compile(r"(^|\s)(-?\d+([.,]\d+)? +){2}-?\d")
@@ -115,7 +116,7 @@ def sniff(data: bytes, known: set[str]) -> Dialect:
 def _is_one_column(text: str, known: set[str]) -> bool:
     """A fitted column's name, or any name above dates, or numbers such as 1,5."""
     first, *rest = text.split("\n")
-    if first.strip() in known:
+    if match_names(known, [first.strip()]):
         return True
     numbers = all((looks_numeric(line) and " " not in line) or looks_timed(line) for line in rest)
     return bool(rest) and numbers and not re.search(r"[,;\t|]", first)

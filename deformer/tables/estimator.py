@@ -14,9 +14,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.columns import Cells
 from deformer.tables.fitting import Table, fit
+from deformer.tables.limits import check_copies
 from deformer.tables.model import Estimate, TableModel, as_frame, check_request
 
 Names = Sequence[str | int]
@@ -27,7 +29,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills the gaps of a table, and scores and samples its rows. A frame gives a frame, an array an array.
 
     estimate: "median" or "mean", for numbers. A category gets its likeliest level.
-    categorical, numeric, ignore: columns to read that way, by name or position.
+    categorical, numeric, ignore: columns to read that way, by name or position, or as a mask.
     missing: the values that are gaps, besides None, NaN, pd.NA and NaT.
     max_steps, max_minutes: a budget in place of the one that follows the table's size.
     random_state: the same number gives the same model and the same draws.
@@ -66,6 +68,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         check_request(self.estimate, None, None)
         table = Table(self._frame(X, reset=True), self._reading())
+        _warn(table.notes, stacklevel=3)
         keys = {"max_steps": self.max_steps, "max_minutes": self.max_minutes, "seed": self._seed(None)}
         self.model_ = fit(table, keys, sys.stderr if self.verbose else None)
         if self.verbose:
@@ -88,26 +91,26 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Completions of `X`, each with the gaps of a row drawn jointly."""
         check_request(self.estimate, None, n_draws)
         cells = self._cells(X)
+        check_copies(n_draws, *cells.frame.shape)
         drawn = self.model_.drawn(np.tile(cells.values, (n_draws, 1)), self._seed(random_state))
         return [_like(X, cells.filled(values)) for values in np.split(drawn, n_draws)]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log-likelihood in nats, with its gaps marginalised out."""
-        cells = self._cells(X)
+        cells = self._cells(X, to_fill=False)
         return self.model_.log_prob(cells)
 
     def score(self, X: Any, y: Any = None) -> float:
         return float(self.score_samples(X).mean())
 
     def sample(self, n_samples: int = 1, given: Any = None, random_state: Seed = None) -> Any:
-        """New rows; or that many for each row of `given`: a frame or a dict with any of the columns."""
+        """New rows; or that many for each row of `given`: a frame, dict or Series with any columns."""
         check_is_fitted(self)
         if given is not None:
-            given = _warned(
-                self.model_.read(pd.DataFrame([given]) if isinstance(given, dict) else given, True)
-            )
+            given = self.model_.read(given, partial=True)
+            _warn(given.notes, stacklevel=3)
         rows = self.model_.sample(n_samples, given=given, seed=self._seed(random_state))
-        return rows.reset_index(drop=True) if hasattr(self, "feature_names_in_") else rows.to_numpy()
+        return rows if hasattr(self, "feature_names_in_") else rows.to_numpy()
 
     def save(self, folder: str | Path) -> None:
         """The commands and `deformer.load` open this folder too."""
@@ -131,14 +134,23 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return imputer
 
     def _reading(self) -> Reading:
-        def names(columns: Any) -> list[str]:
-            named = getattr(self, "feature_names_in_", [])
-            columns = [columns] if isinstance(columns, str | Integral) else columns
-            return [
-                (named[c] if c < len(named) else f"x{c}") if isinstance(c, Integral) else c for c in columns
-            ]
+        count = self.n_features_in_
+        known = list(getattr(self, "feature_names_in_", [f"x{n}" for n in range(count)]))
 
-        overrides = {key: names(getattr(self, key)) for key in ("categorical", "numeric", "ignore")}
+        def names(key: str) -> list[str]:
+            chosen = getattr(self, key)
+            chosen = [chosen] if isinstance(chosen, str | Integral) else list(chosen)
+            if chosen and all(isinstance(each, bool | np.bool_) for each in chosen):
+                if len(chosen) != count:
+                    raise DeformerError(f"{key} is a mask of {len(chosen)} columns, and X has {count}")
+                chosen = np.flatnonzero(chosen).tolist()
+            if beyond := [
+                each for each in chosen if isinstance(each, Integral) and not -count <= int(each) < count
+            ]:
+                raise DeformerError(f"{key} names position {beyond[0]}, and X has {count} columns")
+            return [known[each] if isinstance(each, Integral) else each for each in chosen]
+
+        overrides = {key: names(key) for key in ("categorical", "numeric", "ignore")}
         return Reading.model_validate(overrides | {"missing": self.missing})
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
@@ -154,20 +166,21 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 np.where(pd.isna(x), np.nan, x).astype(float)
         return as_frame(x)
 
-    def _cells(self, X: Any) -> Cells:
+    def _cells(self, X: Any, to_fill: bool = True) -> Cells:
         check_is_fitted(self)
         frame = self._frame(X, reset=False).set_axis([column.name for column in self.model_.columns], axis=1)
-        return _warned(self.model_.read(frame))
+        cells = self.model_.read(frame)
+        _warn(cells.notes + (cells.unfilled() if to_fill else []), stacklevel=4)
+        return cells
 
     def _seed(self, given: Seed) -> int:
         state = self.random_state if given is None else given
         return int(state) if isinstance(state, Integral) else int(check_random_state(state).randint(2**31))
 
 
-def _warned(cells: Cells) -> Cells:
-    for note in cells.notes:
-        warnings.warn(note, stacklevel=4)
-    return cells
+def _warn(notes: Sequence[str], stacklevel: int) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=stacklevel)
 
 
 def _like(X: Any, filled: pd.DataFrame) -> Any:

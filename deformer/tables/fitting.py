@@ -3,12 +3,13 @@
 import io
 import signal
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import numpy as np
 import pandas as pd
+import torch
 
 from deformer import storage
 from deformer.datasets import Dataset
@@ -16,12 +17,16 @@ from deformer.errors import DeformerError
 from deformer.scales import Scale, fit_scale
 from deformer.settings import ModelSettings, Reading, check_job, find_job_file, read_job
 from deformer.tables.columns import Cells, Column, infer_columns
+from deformer.tables.kinds import kind_notes
 from deformer.tables.model import Description, TableModel, to_places
 from deformer.tables.sizing import defaults_for
 from deformer.training.job import Job
 from deformer.training.loop import train
 from deformer.training.report import logging_to, say
 from deformer.training.table_task import TableTask, held_out_rows
+
+if TYPE_CHECKING:
+    from deformer.tables.sheets import Sheet
 
 LOG = "train.log"
 
@@ -37,6 +42,7 @@ class Table:
                 f"there is nothing to learn from {len(frame)} sample(s): no column of numbers, dates or "
                 "categories has two different values"
             )
+        self.notes = kind_notes(self.columns, reading)
         self.cells = Cells(frame, self.columns, reading)
         self.used = np.flatnonzero(~np.isnan(self.cells.values).all(1))
         self.defaults = defaults_for(len(self.used), len(self.modelled))
@@ -69,6 +75,19 @@ def _scales(columns: Sequence[Column], values: np.ndarray, bins: int) -> tuple[S
     )
 
 
+def noted_table(sheet: "Sheet", reading: Reading, tell: Callable[[str], None]) -> Table:
+    """The sheet's notes come first, since they may explain why a column cannot be typed."""
+    tell_notes(sheet.notes, tell)
+    table = Table(sheet.frame, reading)
+    tell_notes(table.notes + table.cells.notes, tell)
+    return table
+
+
+def tell_notes(notes: Sequence[str], tell: Callable[[str], None]) -> None:
+    for note in notes:
+        tell(f"note: {note}")
+
+
 def load_table(job: Job) -> Dataset:
     """Read the file that `train.dataset` names, and fit the keys that the job leaves out to its size."""
     from deformer.tables.sheets import read_sheet
@@ -76,9 +95,7 @@ def load_table(job: Job) -> Dataset:
     settings = job.settings.train
     path = Path(settings.dataset).expanduser()
     sheet = read_sheet(job.folder / path if (job.folder / path).exists() else path, settings)
-    table = Table(sheet.frame, settings)
-    for note in sheet.notes + table.cells.notes:
-        say(f"note: {note}")
+    table = noted_table(sheet, settings, say)
     if saved := storage.read_model(job.folder):  # Its sizes outlast a change to the defaults.
         table.defaults["model"] = {key: getattr(saved[0].settings, key) for key in table.defaults["model"]}
     job.settings = read_job(job.file, job.kind, defaults=table.defaults)
@@ -123,6 +140,7 @@ def _create_job(table: Table, source: Path, keys: dict[str, Any], folder: Path) 
 def _run(job: Job, table: Table, log: TextIO) -> TableModel:
     settings = job.settings
     data = table.dataset(Path(settings.train.dataset).name, settings.model)
-    model = storage.build_model(job.model_spec(data), settings.train.seed)
-    with logging_to(log):
+    # The caller may have switched gradients off.
+    with logging_to(log), torch.inference_mode(False), torch.enable_grad():
+        model = storage.build_model(job.model_spec(data), settings.train.seed)
         return TableModel(model, train(job, TableTask(model, data, settings.train)))

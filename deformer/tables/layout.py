@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count, pairwise
+from itertools import count, pairwise, takewhile
 
 import numpy as np
 import pandas as pd
@@ -16,11 +16,14 @@ import pandas as pd
 from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.kinds import number_gaps
+from deformer.tables.numerals import has_unit
 from deformer.tables.parsing import looks_numeric, looks_timed
-from deformer.tables.spellings import label, match_names
+from deformer.tables.spellings import label, match_names, plain_number
 
 TOP = 100  # The header is among this many rows.
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt|totaal|totale|итого|合计|合計|总计)\s*:?")
+_MEAN = re.compile(r"(?i)(average|avg\.?|mean|median|mittelwert|moyenne|promedio)\s*:?")
+_STATISTIC = re.compile(r"(?i)(min(imum)?|max(imum)?|count|n|sd|st(d|d?\.? ?dev)\.?)\s*:?")
 Row = list[str | None]  # None where a line of text has no such field.
 
 
@@ -48,8 +51,8 @@ def find_layout(
     # Units, or a second line of names.
     while header is not None and start < min(header + 3, len(top) - 1) and table.is_units(start):
         start += 1
-    for row in reversed(bottom):
-        if stop <= start + 1 or (used[stop - 1] and not table.is_footer(row, spaced[stop - 1])):
+    for size in range(len(bottom), 0, -1):
+        if stop <= start + 1 or (used[stop - 1] and not table.is_footer(bottom[:size], spaced[stop - 1])):
             break
         stop -= 1
     stop = max(stop, start)
@@ -95,6 +98,27 @@ def _is_value(text: str) -> bool:
     return looks_numeric(text) or looks_timed(text)
 
 
+def _is_summary(text: str) -> bool:
+    return any(pattern.fullmatch(text) for pattern in (_TOTAL, _MEAN, _STATISTIC))
+
+
+def _rises(numbers: Sequence[float]) -> bool:
+    return len(numbers) > 1 and all(a < b for a, b in pairwise(numbers))
+
+
+def _is_year(number: float) -> bool:
+    return number.is_integer() and 1900 <= number <= 2100
+
+
+def _stands_out(cell: str, below: Sequence[str]) -> bool:
+    """Whether a label is unlike those below it: only they repeat, or have digits or capitals."""
+    if not below or cell in below:
+        return False
+    lacking = [mark for mark in (r"\d", "[A-Z]") if not re.search(mark, cell)]
+    differs = any(all(re.search(mark, text) for text in below) for mark in lacking)
+    return differs or 4 * len(set(below)) <= len(below)
+
+
 class _Top:
     """The first rows. A header has words where the rows below it have numbers or dates."""
 
@@ -114,27 +138,41 @@ class _Top:
         """The row's cells in the columns of numbers and dates."""
         return self._present([self.rows[index][column] for column in self.valued])
 
+    def _column(self, column: int, start: int) -> list[str]:
+        return self._present([row[column] for row in self.rows[start:]])
+
     def _is_wordy(self, index: int) -> bool:
-        """Dates above numbers are names too."""
+        """Dates above numbers are names too, and so are 5 mg and 25% above bare numbers."""
         cells, last = self._values(index)[:40], self._values(-1)[:40]
         is_value = _is_value if any(map(looks_timed, last)) or not last else looks_numeric
-        return 2 * sum(map(is_value, cells)) <= len(cells) > 0
+        values = list(filter(is_value, cells))
+        if any(map(has_unit, values)) and index + 1 < len(self.rows):
+            below = (cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:40])
+            values = values if any(map(has_unit, below)) else [v for v in values if not has_unit(v)]
+        return 2 * len(values) <= len(cells) > 0
 
-    def _run(self, index: int) -> list[int]:
-        """The row's numbers, if they are whole and evenly spaced."""
-        cells = [cell for cell in self._values(index) if _is_value(cell)] if index < len(self.rows) else []
-        numbers = [int(cell) for cell in cells] if all(cell.isdecimal() for cell in cells) else []
-        steps = {b - a for a, b in pairwise(numbers)}
-        return numbers if len(steps) == 1 and steps != {0} else []
+    def _numbers(self, index: int) -> list[float]:
+        return [number for cell in self._values(index)[:40] if (number := plain_number(cell)) is not None]
 
     def _counts_up(self, index: int) -> bool:
-        """Names such as 0, 1, 2 or 2019, 2020. Data may count up by chance, but not far, nor twice."""
-        if not (run := self._run(index)):
+        """Names such as 0, 1, 2 or 2019, 2020 or 10, 20, 50. Data may rise too, so it takes more signs."""
+        names = self._numbers(index)
+        if not (_rises(names) or _rises(names[::-1])):
             return False
-        if all(1900 <= year <= 2100 for year in run):
-            return not any(re.fullmatch(r"(19|20)\d\d", cell) for cell in self._values(-1)[-1:])
-        fractions = not all(cell.lstrip("-").isdecimal() for cell in self._values(-1))
-        return (len(run) >= 4 and not self._run(index + 1)) or (run[:2] == [0, 1] and fractions)
+        below = list(filter(None, map(self._numbers, range(index + 1, len(self.rows)))))
+        if all(map(_is_year, names)):
+            return 2 * sum(_is_year(row[-1]) for row in below) < max(len(below), 1)
+        fractions = [not all(number.is_integer() for number in row) for row in (names, *below)]
+        even = [len({b - a for a, b in pairwise(row)}) == 1 for row in (names, *below[:1])]
+        counts = (len(names) >= 4 and not any(even[1:])) or (names[:2] == [0, 1] and fractions[-1])
+        if counts and even[0] and not fractions[0] and min(names) >= 0:
+            return True
+        labelled = any(
+            cell and column not in self.valued and _stands_out(cell, self._column(column, index + 1))
+            for column, cell in enumerate(self.rows[index][:5])
+        )
+        signs = labelled, 2 * sum(map(_rises, below)) < len(below), not fractions[0] and all(fractions[1:])
+        return _rises(names) and len(below) >= 5 and sum(signs) >= 2 and (labelled or len(names) > 2)
 
     def first_row(self) -> int:
         """Past the titles: rows that fill little of the width, and are short or set apart."""
@@ -186,10 +224,23 @@ class _Top:
         later = {cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:40]}
         return not any(map(_is_value, cells)) and not later.issuperset(cells[:40])
 
-    def is_footer(self, row: Row, spaced: bool) -> bool:
-        cells = _filled(row)
-        if _TOTAL.fullmatch(cells[0]):
-            return sum(cells[0] in other for other in self.rows[:-1]) == 0
+    def _sums_up(self, rows: list[Row]) -> bool:
+        """Whether the last of `rows`, which is labelled like a total or a statistic, is one."""
+        name, *above = (cells[0] for row in reversed(rows) if (cells := _filled(row)))
+        column = rows[-1].index(name)
+        if [row for row in self.rows if row[column] == name] not in ([], rows[-1:]):
+            return False
+        if name.endswith(":") or any(map(_TOTAL.fullmatch, [name, *takewhile(_is_summary, above)])):
+            return True
+        # Max may be a person, and Average a grade among others that repeat.
+        labels = self._column(column, 0)
+        return bool(_MEAN.fullmatch(name)) and (column in self.valued or len(set(labels)) == len(labels) > 10)
+
+    def is_footer(self, rows: list[Row], spaced: bool) -> bool:
+        """Of the last of `rows`."""
+        row, cells = rows[-1], _filled(rows[-1])
+        if _is_summary(cells[0]) and self._sums_up(rows):
+            return True
         if len(cells) > 1 or len(row) == 1 or _is_value(cells[0]) or cells[0] in self.gaps:
             return False
         # A lone word may also be a row to fill, or what is left of a file that was cut off.

@@ -23,3 +23,10 @@ def check_columns(columns: int) -> None:
 def check_cells(cells: int, limit: int = MAX_CELLS) -> None:
     if cells > limit:
         raise DeformerError(f"the table has more than {limit:,} cells, the limit: split it by rows")
+
+
+def check_copies(copies: int, rows: int, columns: int) -> None:
+    """Of a table that is yet to be drawn."""
+    most = MAX_CELLS // (max(rows, 1) * columns)
+    if not 0 <= copies <= max(most, 1):
+        raise DeformerError(f"ask for up to {most:,} draws, not {copies:,}: the limit is {MAX_CELLS:,} cells")

@@ -19,7 +19,9 @@ from deformer.inference import Predictor
 from deformer.scales import Scale
 from deformer.settings import Reading, Section, find_job_file
 from deformer.tables.columns import Cells, Column, new_frame
+from deformer.tables.limits import check_copies
 from deformer.tables.summary import summary
+from deformer.tables.writing import as_text
 from deformer.training.checkpoints import RESULTS
 from deformer.tuned_mixed import TunedMixed
 
@@ -33,7 +35,7 @@ class Description(Section):
     columns: tuple[Column, ...]
     numeric: tuple[str, ...] = ()  # These two overrides also apply to the tables that are read later.
     missing: tuple[str, ...] | None = None
-    imputer: dict[str, Any] = pydantic.Field({})  # A saved DEformerImputer's parameters.
+    imputer: dict[str, Any] = pydantic.Field(default={})  # A saved DEformerImputer's parameters.
     named: bool = True  # Whether the columns that it was fitted on had names.
 
 
@@ -52,8 +54,16 @@ def as_frame(x: Any) -> pd.DataFrame:
     return frame.set_axis([f"x{n}" if isinstance(n, int) else str(n) for n in frame.columns], axis=1)
 
 
+def _with_spans(columns: Sequence[Column], scales: Sequence[Scale]) -> Iterator[Column]:
+    spans = ((scale.low, scale.high) for scale in scales if not scale.levels)
+    for column in columns:
+        constant = None if column.value is None else (column.value, column.value)
+        is_scaled = column.modelled and not column.levels
+        yield column.model_copy(update={"span": next(spans, None) if is_scaled else constant})
+
+
 class TableModel:
-    """`x` is a data frame with the fitted columns, or an array with them in order. Calls return frames."""
+    """`x` names the fitted columns (a frame, a dict, a row as a Series) or has them in order (an array)."""
 
     def __init__(self, model: Model, results: dict[str, Any]) -> None:
         assert isinstance(model, TunedMixed)
@@ -64,7 +74,7 @@ class TableModel:
             model.spec.scales,
         )
         self.description = Description.model_validate(model.spec.table)
-        self.columns = self.description.columns
+        self.columns = tuple(_with_spans(self.description.columns, self.scales))
         self.modelled = [column for column in self.columns if column.modelled]
         self.reading = Reading(numeric=self.description.numeric, missing=self.description.missing)
         if [len(column.levels) for column in self.modelled] != [scale.levels for scale in self.scales]:
@@ -99,6 +109,10 @@ class TableModel:
     def read(self, x: Any, partial: bool = False) -> Cells:
         if isinstance(x, Cells):
             return x
+        if isinstance(x, pd.Series) and not x.index.equals(pd.RangeIndex(len(x))):
+            x = x.to_dict()
+        if isinstance(x, dict):
+            x = pd.DataFrame(x if any(map(pd.api.types.is_list_like, x.values())) else [x])
         frame = as_frame(x)
         if not isinstance(x, pd.DataFrame):
             if frame.shape[1] != len(self.columns):
@@ -124,18 +138,19 @@ class TableModel:
         """
         check_request(estimate, interval, draws)
         cells = self.read(x)
+        check_room(cells, interval, draws)
         if draws is not None:
             rows = np.tile(np.arange(len(cells.values)), draws)
             filled = cells.filled(self.drawn(cells.values[rows], seed), rows)
-            _insert(filled, 0, DRAW, np.arange(1, draws + 1).repeat(len(cells.values)))
+            filled.insert(0, DRAW, np.arange(1, draws + 1).repeat(len(cells.values)))
             return filled
         levels = [] if interval is None else [(1 - interval) / 2, (1 + interval) / 2]
         point, *ends = self.estimates(cells.values, cells.gaps, [estimate, *levels])
         filled = cells.filled(point)
         for suffix, values in zip(("high", "low"), reversed(ends), strict=False):
             end = cells.filled(values)
-            for name in (cells.names[column.name] for column in self.modelled if not column.levels):
-                _insert(filled, list(filled.columns).index(name) + 1, f"{name}_{suffix}", end[name].array)
+            for name in _quantities(cells):
+                filled.insert(list(filled.columns).index(name) + 1, f"{name}_{suffix}", end[name].array)
         return filled
 
     def estimates(
@@ -152,13 +167,12 @@ class TableModel:
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         """`n` new rows; or `n` for each row of `given`, which may hold any of the columns, and gaps."""
-        if given is None:
+        cells = None if given is None else self.read(given, partial=True)
+        check_copies(n, len(cells.values) if cells else 1, len(self.columns))
+        if cells is None:
             return new_frame(self.columns, self.drawn(np.full((n, len(self.scales)), np.nan), seed))
-        cells = self.read(given, partial=True)
         rows = np.arange(len(cells.values)).repeat(n)
-        drawn = cells.filled(self.drawn(cells.values[rows], seed), rows)
-        fitted = [cells.names[column.name] for column in self.columns if column.name in cells.names]
-        return drawn[fitted + [name for name in drawn.columns if name not in fitted]]
+        return cells.completed(self.drawn(cells.values[rows], seed), rows)
 
     def log_prob(self, x: Any, order: Any = None) -> np.ndarray:
         """Each row's log-likelihood in nats, as a density in the columns' units. Gaps are marginalised out.
@@ -196,8 +210,9 @@ class TableModel:
         for index, column_ in enumerate(self.modelled):
             if len(rows := np.flatnonzero((worst == index) & has_cells)):
                 name = cells.names[column_.name]
-                found[0, rows], found[1, rows] = name, cells.frame[name].iloc[rows]
-                found[2, rows] = new_frame([column_], expected[rows, index, None])[column_.name]
+                pair = cells.frame[name].iloc[rows], cells.spell(column_.name, expected[rows, index])
+                found[0, rows] = name
+                found[1:, rows] = [[text or None for text in as_text(each).to_pylist()] for each in pair]
         names = ("surprising_column", "surprising_value", "expected_value")
         texts = {name: pd.array(each, "str") for name, each in zip(names, found, strict=True)}
         return pd.DataFrame({"log_likelihood": self.log_prob(cells)} | texts, cells.frame.index)
@@ -232,7 +247,15 @@ def check_request(estimate: str, interval: float | None, draws: int | None) -> N
         raise DeformerError("ask for draws or for an interval, not both")
 
 
-def _insert(frame: pd.DataFrame, place: int, name: str, cells: Any) -> None:
-    if name in frame.columns:
+def check_room(cells: Cells, interval: float | None, draws: int | None) -> None:
+    """Whether the table can take the columns and rows that are asked for."""
+    added = [f"{name}_{end}" for name in _quantities(cells) for end in ("low", "high")] if interval else []
+    if draws:
+        check_copies(draws, *cells.frame.shape)
+        added.append(DRAW)
+    for name in cells.frame.columns.intersection(added) if added else ():
         raise DeformerError(f"the table already has a column {name!r}, which the output needs: rename it")
-    frame.insert(place, name, cells)
+
+
+def _quantities(cells: Cells) -> list[str]:
+    return [cells.names[column.name] for column in cells.columns if column.modelled and not column.levels]

@@ -10,12 +10,13 @@ import numpy as np
 from deformer.tables.spellings import commonest, sample, tidy
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$£¥€₩₪₫₱₴₹₺₽]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?)"
-# Any word may follow a space. Without one it must be a known unit, since 11th and 4B are labels.
-_UNIT = rf"(?: ?(?:%|{_CURRENCY}|°[CF]?|[kmcμ]?[gm]|m?[lLs]|lbs?|oz|ft|min|h|円|元)| [^\W\d][\w/]{{0,11}})"
+# Any word may follow a space. Without one, an unknown unit is a tag: 11th and 4B alone are labels.
+_WORD = r"[^\W\d][\w/]{0,11}"
+_UNIT = rf"(?: ?(?:%|{_CURRENCY}|°[CF]?|[kmcμ]?[gm]|m?[lLs]|lbs?|oz|ft|min|h|円|元)| {_WORD})"
 _NUMBER = re.compile(
     rf"(?P<outer>\()?(?P<sign>[-+])?(?P<prefix>{_CURRENCY} ?)?(?P<inner>[-(])?"
     r"(?P<digits>[0-9]+(?:[.,'\u2019 ][0-9]+)*\.?|[.,][0-9]+)(?P<exponent>[eE][-+]?[0-9]+)?"
-    rf"(?P<after>[-)])?(?P<suffix>{_UNIT})?(?P<end>[-)])?"
+    rf"(?P<after>[-)])?(?P<suffix>{_UNIT}|(?P<tag>{_WORD}))?(?P<end>[-)])?"
 )
 _DIGITS = {
     mark: re.compile(
@@ -25,12 +26,14 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _PLAIN = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?") for mark in ".,"}
+_FIGURE = re.compile(r"[.,]?\d(?:[\W\deE]*\d)?\.?")  # Without the 2 of m2.
 _INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 
 
-def _parts(text: str) -> re.Match[str] | None:
+def _parts(text: str, tagged: bool = True) -> re.Match[str] | None:
     match = _NUMBER.fullmatch(tidy(text))
-    return match if match and match[0].count("(") == match[0].count(")") else None
+    is_whole = match and match[0].count("(") == match[0].count(")") and (tagged or not match["tag"])
+    return match if is_whole else None
 
 
 def _unit(match: re.Match[str]) -> str:
@@ -43,25 +46,65 @@ def _marks(match: re.Match[str] | None) -> str:
 
 
 def is_number(text: str) -> bool:
-    return bool(_marks(_parts(text)))
+    return bool(_marks(_parts(text, tagged=False)))
+
+
+def has_unit(text: str) -> bool:
+    return bool((match := _parts(text)) and _unit(match))
+
+
+def same_unit(one: str, other: str) -> bool:
+    """Day is days, but m is not ms."""
+    short, long = sorted((one, other), key=len)
+    return long == short + "s" * (len(long) > max(len(short), 2))
+
+
+def share_a_tag(texts: Sequence[str]) -> bool:
+    """Whether every cell with a digit is a number with the same suffix, which is then a unit: 11.9MB."""
+    texts = sample(texts, 200)
+    some = [text for text in texts if re.search(r"\d", text)]
+    tags = {match and match["tag"] for match in map(_parts, some)}
+    return len(tags) == 1 and 2 * len(some) > len(texts) and tags.isdisjoint({None, "th"})
 
 
 def decimal_mark(texts: Sequence[str]) -> str | None:
     """The mark that these cells prove. 12 and 1,234 prove nothing."""
-    marked = sample([text for text in texts if "." in text or "," in text], 200)
-    return commonest((marks for text in marked if len(marks := _marks(_parts(text))) == 1), None)
+    return commonest((marks for text in _marked(texts) if len(marks := _marks(_parts(text))) == 1), None)
 
 
-def doubtful(texts: Sequence[str], mark: str | None) -> int | None:
-    """Of cells that prove no mark, one that is unsafe to read with the file's `mark`, or else a point."""
-    # Beside 812, both 1,234 and 1.234 look like thousands. Alone, only 1,234 may well be.
-    if any(re.fullmatch(r"\D*\d{3}\D*", text) for text in sample(texts)):
-        suspect = mark or "."
-    elif mark:
-        return None
-    else:
-        suspect = ","
-    return next((index for index, text in enumerate(texts) if suspect in text and is_number(text)), None)
+def _marked(texts: Sequence[str]) -> Sequence[str]:
+    return sample([text for text in texts if "." in text or "," in text], 200)
+
+
+def ambiguous(texts: Sequence[str]) -> list[str]:
+    """Some cells such as 1,234, which are numbers under either mark."""
+    return [text for text in _marked(texts) if (match := _parts(text)) and _is_ambiguous(match)]
+
+
+def _is_ambiguous(match: re.Match[str]) -> bool:
+    return _marks(match) == ".," and not match["digits"].isdigit()
+
+
+def is_doubtful(texts: Sequence[str], cells: Sequence[str], mark: str | None) -> bool:
+    """Whether the ambiguous `cells` are unsafe to read with the file's `mark`, or else with a point."""
+    bare = [int(match[1]) for text in sample(texts) if (match := re.fullmatch(r"\D*(\d{3})\D*", text))]
+    if mark:
+        # Beside 812, 1.234 looks like thousands whatever the file says. Beside 105, 115.807 does not.
+        sizes = [int(match[1]) for cell in cells if (match := re.search(rf"(\d+)[{mark}]", cell))]
+        return bool(sizes) and max(bare, default=0) > 2 * max(sizes)
+    return any(("." if bare else ",") in cell for cell in cells)
+
+
+def mark_by_size(cells: Sequence[str], span: tuple[float, float]) -> str | None:
+    """The mark that puts ambiguous cells clearly nearer to the sizes in `span`."""
+    most = max(map(abs, span))
+    least = 0 if span[0] <= 0 <= span[1] else min(map(abs, span))
+    misses = {}
+    for mark in ".,":
+        sizes = np.abs(Numerals.of(cells, mark).read(cells))
+        misses[mark] = max(1, np.nanmax(sizes) / (most or 1), least / np.nanmin(sizes))
+    best, other = sorted(misses, key=misses.__getitem__)
+    return best if misses[other] > 2 * misses[best] else None
 
 
 def decimals(step: float) -> int:
@@ -94,17 +137,18 @@ class Numerals:
 
     @classmethod
     def of(cls, texts: Sequence[str], mark: str) -> "Numerals":
+        tagged = share_a_tag(texts)
         found = [
             (text, match, digits)
             for text in sample(texts, 60)
-            if (match := _parts(text)) and (digits := _DIGITS[mark].fullmatch(match["digits"]))
+            if (match := _parts(text, tagged)) and (digits := _DIGITS[mark].fullmatch(match["digits"]))
         ]
         unit = commonest((_unit(match) for _, match, _ in found), "")
         found = [item for item in found if _unit(item[1]) == unit]
         if not found:
             return cls(mark)
         # From the cells as they are, since tidying loses the kind of space and of minus sign.
-        frames = [(re.sub(r"[.,]?\d(.*\d)?\.?", "{}", text, count=1), match) for text, match, _ in found]
+        frames = [(_FIGURE.sub("{}", text, count=1), match) for text, match, _ in found]
         signed = commonest((frame for frame, match in frames if _is_negative(match)), "")
         positive = commonest((frame for frame, match in frames if not _is_negative(match)), "")
         positive = positive or re.sub(r"[-−()]", "", signed)
@@ -131,7 +175,7 @@ class Numerals:
             return math.nan
         number = match["digits"].replace(digits["group"] or " ", "").replace(",", ".")
         value = float(number + (match["exponent"] or "")) * (-1 if _is_negative(match) else 1)
-        if _unit(match) != self.unit and (_unit(match) or (self.unit == "%" and value)):
+        if not same_unit(_unit(match), self.unit) and (_unit(match) or (self.unit == "%" and value)):
             return math.nan
         return value / 100 if self.unit == "%" else value
 

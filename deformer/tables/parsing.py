@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from deformer.tables import numerals
 from deformer.tables.dates import Calendar, Clock, day_comes_first, from_seconds, is_time, to_seconds
 from deformer.tables.numerals import Numerals
 from deformer.tables.spellings import SAMPLE, Spellings, label, parse_sentinel, sample
+
+if TYPE_CHECKING:
+    from deformer.tables.kinds import Column
 
 SOURCE = "source"  # The key in `frame.attrs` for the kind of file that a frame was read from.
 
@@ -95,6 +98,7 @@ class Parser:
 
     def __init__(self, frame: pd.DataFrame, reading: Reading) -> None:
         self.frame, self.reading = frame, reading
+        self.notes: list[str] = []
 
     @cached_property
     def is_matrix(self) -> bool:
@@ -119,30 +123,56 @@ class Parser:
         orders = {day_comes_first(readings[0][0].format) for readings in found if len(readings) == 1} - {None}
         return orders.pop() if len(orders) == 1 else None
 
-    def numbers(self, name: str, cells: Spellings, fitted: str = "") -> Parsed:
+    def numbers(self, name: str, cells: Spellings, fitted: "Column | None" = None) -> Parsed:
         texts = _strings(cells)
-        mark = numerals.decimal_mark(texts) or self.reading.decimal
-        if not mark and not fitted and (cell := numerals.doubtful(texts, self._mark)) is not None:
-            raise DeformerError(
-                f"column {name!r} has {cells.where(cells.text.index(texts[cell]))}, which may be thousands "
-                "or a fraction: give the decimal mark with --decimal . or --decimal ,"
-            )
-        notation = Numerals.of(texts, mark or self._mark or fitted or ".")
+        mark = numerals.decimal_mark(texts) or self.reading.decimal or self._settle(name, cells, fitted)
+        notation = Numerals.of(texts, mark)
         typed = [float(cell) if _is_number(cell) else np.nan for cell in cells.cells if not _is_text(cell)]
         return _merge(cells, notation, notation.read(texts), typed, None)
 
-    def times(self, name: str, cells: Spellings, fitted: str = "", matters: bool = True) -> Parsed:
-        texts = _strings(cells)
-        readings = Calendar.candidates(texts) if texts else [(Calendar(fitted or "%Y-%m-%d"), np.empty(0))]
+    def _settle(self, name: str, cells: Spellings, fitted: "Column | None") -> str:
+        """The decimal mark of a column whose cells prove none."""
+        texts, usual = _strings(cells), self._mark or (fitted and fitted.format) or "."
+        if not (unclear := numerals.ambiguous(texts)):
+            return usual
+        if (self._mark or not fitted) and not numerals.is_doubtful(texts, unclear, self._mark):
+            return usual
+        where = cells.where(cells.text.index(unclear[0]))
+        if fitted and fitted.span and (mark := numerals.mark_by_size(unclear, fitted.span)):
+            if mark != usual:
+                self.notes.append(
+                    f"column {name!r}: {where} is read with the decimal mark {mark!r}, which suits the "
+                    "fitted values; --decimal overrides this"
+                )
+            return mark
+        # Three digits after the decimal mark suit only a column that had as many.
+        if fitted and (usual in unclear[0]) == (fitted.step < 0.01):
+            return usual
+        raise DeformerError(
+            f"column {name!r} has {where}, which may be thousands or a fraction: "
+            "give the decimal mark with --decimal . or --decimal ,"
+        )
+
+    def times(
+        self, name: str, cells: Spellings, fitted: "Column | None" = None, matters: bool = True
+    ) -> Parsed:
+        texts, form = _strings(cells), fitted.format if fitted else ""
+        near = sum(fitted.span) / 2 if fitted and fitted.span else None
+        readings = [(Calendar(form or "%Y-%m-%d"), np.empty(0))]
+        if texts:
+            readings = Calendar.candidates(texts, form, near)
         if len(readings) > 1:
-            dotted = readings[0][0].format.startswith("%d.") or None  # Nobody writes month.day.year.
-            hints = self.reading.day_first, self._day_first, day_comes_first(fitted), dotted
+            by_year = readings[1][0].format.startswith("%y")
+            # Nobody writes month.day.year.
+            dotted = (readings[0][0].format.startswith("%d.") and not by_year) or None
+            hints = self.reading.day_first, self._day_first, day_comes_first(form), dotted
             day_first = next((hint for hint in hints if hint is not None), None)
             if day_first is None and matters:
                 text = texts[np.nanargmax(np.abs(readings[0][1] - readings[1][1]))]
                 raise DeformerError(
                     f"column {name!r} has {cells.where(cells.text.index(text))}, and no date that shows "
-                    "whether the day or the month comes first: give --day-first or --month-first"
+                    f"whether the day or the {'year' if by_year else 'month'} comes first: give --day-first "
+                    f"or --month-first{' (for year, month, day)' * by_year}"
                 )
             readings = readings[day_first is False :]
         calendar, seconds = readings[0]

@@ -15,7 +15,7 @@ from deformer.errors import DeformerError
 from deformer.files import atomic_write
 from deformer.settings import Reading
 from deformer.tables import limits
-from deformer.tables.columns import typed_frame
+from deformer.tables.columns import Column, typed_frame
 from deformer.tables.parsing import SOURCE
 from deformer.tables.text_files import TextFile
 from deformer.tables.writing import write_text
@@ -40,8 +40,11 @@ class Sheet:
         self.frame.attrs[SOURCE] = kind
         self._source, self._kind, self._reading = source, kind, reading
 
-    def write(self, frame: pd.DataFrame, out: Path | None) -> None:
-        """Write the file with `frame`'s cells. Its index names each row's source, and it may add columns."""
+    def write(self, frame: pd.DataFrame, out: Path | None, columns: Sequence[Column] = ()) -> None:
+        """Write the file with `frame`'s cells. Its index names each row's source, and it may add columns.
+
+        The fitted `columns` say which text may become numbers or dates in a format that has types.
+        """
         source, kind = self._source, _format(out)
         if isinstance(source, TextFile):
             # Many a .csv file has semicolons, so a separator changes only where the suffix does.
@@ -55,7 +58,7 @@ class Sheet:
                 source.write(frame, file)
             return
         if isinstance(source, TextFile) and kind in TYPED:
-            frame = typed_frame(frame, self._reading)
+            frame = typed_frame(frame, columns, self._reading)
         _write_new(frame, out, has_header=source.layout.header is not None)
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 ALWAYS_GAPS = frozenset({"?", "NaN", "nan", "NAN"})
 NUMBER_GAPS = ALWAYS_GAPS | {"NA", "na", "N/A", "n/a", "N/a", "null", "NULL", "Null", "#N/A", "<NA>", "NaT"}
+NONE = "None"  # A gap among measurements, and a value among labels.
 SAMPLE = 1000  # Cells that are enough to tell how a column is written.
 # Three digits after the mark are left out: they may be thousands.
 _PLAIN = re.compile(r"[-+]?[0-9]+(?![.,][0-9]{3}$)([.,][0-9]+)?([eE][-+]?[0-9]+)?")

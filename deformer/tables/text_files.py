@@ -50,6 +50,8 @@ class TextFile:
         self.frame = grid.iloc[layout.start : layout.stop].fillna("").reset_index(drop=True)
         self.frame.columns = pd.Index(layout.names)
         self.notes += layout.notes
+        if len(cells) == 1 and spaced[table[1:]].any():
+            self.notes.append('blank lines are not rows: in a table of one column, write a gap as "" or ?')
 
     def _decode(self, data: bytes, encoding: str | None) -> bytes:
         """As UTF-8."""

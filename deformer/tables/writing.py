@@ -34,6 +34,8 @@ def as_text(cells: pd.Series) -> pa.Array:
         cells.dtype.kind == "f" and ((known := cells.dropna()) % 1 == 0).all() and (known.abs() < 1e15).all()
     ):
         cells = cells.astype("Int64")  # Whole numbers that a gap made floats.
+    elif pd.api.types.infer_dtype(cells) == "bytes":
+        cells = cells.map(lambda cell: cell.decode(errors="backslashreplace"), na_action="ignore")
     texts = pa.array(cells.astype("str"), TEXT)
     return (texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts).fill_null("")
 

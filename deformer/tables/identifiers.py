@@ -1,0 +1,73 @@
+"""Columns that name things: ids, codes and free text. A value between two of theirs would be invented."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from deformer.tables.limits import MAX_LEVELS
+from deformer.tables.parsing import mostly
+from deformer.tables.spellings import Spellings, sample
+
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid)$|^id[\W_]|^unnamed: 0$|^__index_level_)|[a-z]I[dD]$")
+_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(index|row|no|nr|number|key|#)\.?$")
+_WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"  # Where one starts, in camel case too.
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
+# The cells of a code, and the column names under which such cells are one. Any name matches "".
+_CODES = {
+    r"\+(?:[ ()-]*\d){8,15}": "",
+    rf"{_OCTET}(?:\.{_OCTET}){{3}}": "",
+    r"(?:[ ()+-]*\d){7,15}(?:\.0)?": rf"(?i:phone|telefon)|{_WORD}(?i:(tel|fax)(?![a-z])|mobile$)",
+    r"\d{3,9}(?:[- ]\d{2,4}|\.0)?": rf"{_WORD}(?i:(zip|postal|(post|pin)[\W_]*code|plz)[\W_]*(code|\d)?$)",
+}
+_VARIANT = re.compile(r"[A-Za-z]{1,3}-?\d+|\d+[A-Za-z]|\d{5}-\d{4}")  # R1000, 171a, ZIP+4
+
+
+def is_named_as_code(name: str) -> bool:
+    return any(re.search(names, name) for names in _CODES.values() if names)
+
+
+def are_codes(name: str, texts: Sequence[str]) -> bool:
+    """Leading zeros, more digits than a measurement has, phone numbers, IP addresses and postcodes."""
+    digits = [text for text in texts if text.removeprefix("-").isdigit()]
+    padded = any(len(text) > 1 and text[0] == "0" for text in digits)
+    if 2 * len(digits) > len(texts) and (padded or mostly(lambda text: len(text) > 15, digits)):
+        return True
+    some = [text for text in sample(texts, 100) if re.search(r"\d", text)]
+    return any(
+        re.search(names, name) and sum(bool(re.fullmatch(cell, text)) for text in some) > 0.9 * len(some)
+        for cell, names in _CODES.items()
+    )
+
+
+def are_variants(name: str, words: Sequence[str], values: np.ndarray) -> bool:
+    """Whether these words among numbers show that the column holds codes, and are no slips."""
+    if ID_NAME.search(name) or (len(words) > 20 and all(word.isalnum() for word in words)):
+        return True
+    enough = len(words) >= 3 or bool(_COUNTER_NAME.search(name))
+    return enough and all(map(_VARIANT.fullmatch, words)) and not (values % 1 > 0).any()
+
+
+def is_id(name: str, values: np.ndarray) -> bool:
+    """For whole numbers."""
+    if ID_NAME.search(name):
+        return True
+    values = values[~np.isnan(values)]
+    rows, span = len(values), float(np.ptp(values)) + 1
+    if span < rows or (values.min() >= 1500 and values.max() <= 2200) or len(pd.unique(values)) < rows:
+        return False
+    if span <= 2 * rows:
+        return rows >= 30 or bool(_COUNTER_NAME.search(name))
+    # Measurements this close together would have repeated. Sorted ones may be a clock's.
+    return rows**2 / (2 * span) > 10 and not (np.diff(values) > 0).all()
+
+
+def is_free(name: str, cells: Spellings) -> bool:
+    """Ids, names and comments: what one row holds says little about what another may."""
+    distinct, rows = len(cells.text), cells.counts.sum()
+    if distinct == rows and (rows >= 10 or ID_NAME.search(name)):
+        return True
+    if distinct > max(20, rows / 2) or 2 * np.sort(cells.counts)[-MAX_LEVELS:].sum() < rows:
+        return True
+    return (cells.counts == 1).mean() >= 0.3 and mostly(lambda text: len(text.split()) >= 5, cells.text)

@@ -29,6 +29,8 @@ POWER_ROWS = 2_049_280
 POWER_COLUMNS = ("active_power", "voltage", "sub_meter_1", "sub_meter_2", "sub_meter_3", "time")
 # Active power comes in steps of 0.002 kW (its deviation is 1.057), and gets only 0.001 of noise.
 POWER_GRID = (0.002 / 1.057, 0, 0, 0, 0, 0)
+# The sub-meters count whole watt-hours, and get a whole unit of noise. These are their deviations.
+POWER_NOISE = (0, 0, 1 / 6.153592, 1 / 5.829920, 1 / 8.441072, 0)
 GAS_ROWS = {"train": 852_174, "val": 94_685, "test": 105_206}
 
 
@@ -48,6 +50,8 @@ class Dataset:
     test_hidden: np.ndarray | None = None
     # Tables only: the spacing of a grid that each column's noise does not fill, or 0.
     grid: tuple[float, ...] = ()
+    # Tables only: the spacing of a grid that noise does fill, from the column's least value on, or 0.
+    noise: tuple[float, ...] = ()
     # A user's table only: its values are places on these scales, and `table` says how it was read.
     scales: tuple[Scale, ...] = ()
     table: dict[str, Any] = field(default_factory=dict)
@@ -203,10 +207,8 @@ def _power() -> Dataset:
     source = present(*readers) or zipped
     rows = fetch(source, readers[source], URLS["power"] if source == zipped else None)
     train, valid, test = np.split(rows, _power_cuts(len(rows)))
-    data = Dataset(
-        "power", train, valid, test, columns=POWER_COLUMNS, protocol={"source": source}, grid=POWER_GRID
-    )
-    data.protocol["reconstruction"] = readers[source] is _power_from_text
+    data = Dataset("power", train, valid, test, columns=POWER_COLUMNS, grid=POWER_GRID, noise=POWER_NOISE)
+    data.protocol.update(source=source, reconstruction=readers[source] is _power_from_text)
     return data
 
 

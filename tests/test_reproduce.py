@@ -15,7 +15,7 @@ import deformer
 from deformer import datasets, recipes
 from deformer.errors import DeformerError
 from deformer.reproduce import comparison, reproduce, run, write_job
-from deformer.settings import check_job
+from deformer.settings import ModelSpec, check_job
 from deformer.training.job import Job
 
 NLTCS = Path(__file__).parents[2] / "shared/data/twenty/nltcs.npz"
@@ -119,6 +119,20 @@ def test_the_tuned_head_cannot_gain_from_a_grid():
     data = datasets.Dataset("comb", combed, combed, combed, grid=(spacing,)).off_grid()
     phases = np.histogram(data.train % spacing, bins=5, range=(0, spacing))[0] / len(combed)
     assert np.abs(phases - 0.2).max() < 0.015 and data.test is combed
+
+
+def test_fresh_noise_keeps_each_value_in_its_step(job):
+    steps = np.random.RandomState(0).randint(0, 5, (2000, 2))
+    x = ((steps + np.random.RandomState(1).rand(2000, 2)) / 4 - 1).astype(np.float32)
+    settings = check_job({"train": {"dataset": "power"}, "model": {"recipe": "tuned", "bins": 4}}, "tabular")
+    model = deformer.build_model(ModelSpec(kind="tabular", shape=(2,), settings=settings.model))
+    task = deformer.DensityTask(model, datasets.Dataset("meters", x, x, x, noise=(0.25, 0)), settings.train)
+    seen = []
+    model.loss = lambda values, _: seen.append(values.numpy()) or values
+    task.loss(torch.arange(2000))
+    assert (seen[0][:, 1] == x[:, 1]).all()
+    assert (np.floor((seen[0][:, 0] + 1) * 4) == steps[:, 0]).mean() > 0.99
+    assert np.abs(seen[0][:, 0] - x[:, 0]).mean() > 0.05
 
 
 def test_the_python_page_runs_on_the_demos_job(job, monkeypatch):

@@ -63,13 +63,20 @@ class DensityTask(Task):
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
         # The paper's recipe keeps its data: the floor under a new mixture's deviations hides the grid.
-        super().__init__(model, data.off_grid() if model.spec.settings.recipe == "tuned" else data, settings)
+        tuned = model.spec.settings.recipe == "tuned"
+        super().__init__(model, data.off_grid() if tuned else data, settings)
+        self.noise = torch.tensor(data.noise, device=self.device) if tuned and data.noise else None
+        self.lowest = self.train_data.amin(0)
         self.test_passes = settings.ensemble_orders
         with seeded(EVAL_SEED, torch.device("cpu")):
             self.valid_orders = random_orders(len(self.valid_rows), model.n_cells)
 
     def loss(self, rows: Tensor) -> tuple[Tensor, int]:
         x = self.train_data[rows].flatten(1).float()
+        if self.noise is not None:
+            # Fixed noise would give each row a name by which to learn it by heart.
+            steps = ((x - self.lowest) / self.noise).floor() + torch.rand_like(x)
+            x = (self.lowest + steps * self.noise).where(self.noise > 0, x)
         return self.model.loss(x, random_orders(len(x), self.model.n_cells, self.device)).sum(), len(x)
 
     def validate(self, limit: int | None = None) -> float:

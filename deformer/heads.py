@@ -89,12 +89,15 @@ class ColumnBitHead(nn.Module):
 def deal(cells: Tensor) -> tuple[Tensor, Tensor, int]:
     """Deal tokens to their columns, so that one batched product serves all of them.
 
-    Returns the columns that occur, each token's slot, and how many slots a column has.
+    Returns the column of each hand, each token's slot, and how many slots a hand has. A column with far
+    more tokens than the others gets several hands, or they would all be padded to its size.
     """
     columns, group, sizes = cells.unique(return_inverse=True, return_counts=True)
-    by_column, room = group.argsort(stable=True), round_up(int(sizes.max()))
+    room = round_up(min(int(sizes.max()), 2 * len(cells) // len(columns)))
+    hands, by_column = (sizes + room - 1) // room, group.argsort(stable=True)
     place = torch.empty_like(group).scatter_(0, by_column, torch.arange(len(group), device=cells.device))
-    return columns, group * room + place - (sizes.cumsum(0) - sizes)[group], room
+    offsets = (hands.cumsum(0) - hands) * room - (sizes.cumsum(0) - sizes)
+    return columns.repeat_interleave(hands), place + offsets[group], room
 
 
 class HistogramHead(nn.Module):

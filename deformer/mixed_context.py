@@ -160,5 +160,6 @@ def _standardised(bounds: Tensor, centres: Tensor, shares: Tensor) -> Tensor:
     low, high = centres[(upto < 0.01).sum()], centres[(upto < 0.99).sum()]
     usual = centres.clamp(low, high) if high > low else centres
     mean = shares @ usual
-    size = (bounds - mean) / (shares @ (usual - mean).square()).sqrt()
+    span = usual.max() - usual.min()  # Divided out first, or a square might underflow.
+    size = (bounds - mean) / span / (shares @ ((usual - mean) / span).square()).sqrt()
     return size.clamp(-4, 4) + (size - size.clamp(-4, 4)).asinh()

@@ -64,7 +64,8 @@ class MixedHead(nn.Module):
         (columns, slot, room), (members, _, width) = deal(column), tokens.shape
         dealt = tokens.new_zeros(members, len(columns) * room, width).index_copy_(1, slot, tokens)
         dealt = dealt.unflatten(1, (-1, room)).transpose(0, 1)
-        weight, bias = (p if len(p) == len(columns) else p[columns] for p in (self.weight, self.bias))
+        one_each = columns.equal(torch.arange(len(self.weight), device=columns.device))
+        weight, bias = (p if one_each else p.index_select(0, columns) for p in (self.weight, self.bias))
         outputs = torch.baddbmm(bias.flatten(0, 1), dealt.flatten(0, 1), weight.flatten(0, 1).mT)
         dials, shapes, own = outputs.view(len(columns), members * room, -1).split(self.sizes, dim=-1)
         # The factors set how fast each part learns: a number's single bins slowest, as they overfit first.

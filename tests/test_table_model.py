@@ -9,6 +9,7 @@ import torch
 import deformer
 from deformer.datasets import Dataset
 from deformer.factors import ALL_ROWS, GROUPS, Factors, by_group
+from deformer.heads import deal
 from deformer.scales import Scale, fit_scale
 from deformer.settings import ModelSettings, ModelSpec, TrainSettings
 
@@ -114,6 +115,25 @@ def test_filling_equals_the_next_step_of_scoring(job):
         torch.tensor([[torch.nan, torch.nan, 1.5]]), torch.tensor([0, 0]), torch.tensor([0, 1])
     )
     assert filled.shares[1].allclose(scored, atol=1e-6)
+
+
+def test_a_busy_column_neither_pads_the_others_nor_changes_them(job):
+    column = torch.tensor([1] * 500 + [0, 2])
+    hands, slots, room = deal(column)
+    assert len(hands) * room < 3 * len(column)
+    assert hands[slots // room].equal(column)
+    assert len(slots.unique()) == len(column)
+    model, x, row = small_task().model.eval(), torch.full((1, 3), torch.nan), torch.zeros_like(column)
+    alone = model.predict(x, row[-3:], column[-3:]).shares
+    assert model.predict(x, row, column).shares[-3:].allclose(alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_fills_do_not_depend_on_units(job, unit):
+    x = np.random.RandomState(0).randn(40, 2)
+    x[0, 0] = np.nan
+    plain, scaled = (deformer.DEformerImputer(max_steps=1).fit_transform(each) for each in (x, x * unit))
+    assert scaled[0, 0] / unit == pytest.approx(plain[0, 0], abs=0.02)
 
 
 def test_a_member_learns_nothing_from_its_held_out_rows(job):

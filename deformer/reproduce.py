@@ -69,7 +69,8 @@ def device_speed() -> float:
 
 
 def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any], folder: Path) -> Path:
-    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), not torch.cuda.is_available())
+    on_cpu, ratio = not torch.cuda.is_available(), keys.get("missing_ratio", 0.1)
+    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), on_cpu, ratio)
     if recipe == "tuned" and name in datasets.TWENTY:
         job["train"]["max_steps"] = min(job["train"]["max_steps"], len(datasets.load(name).train))
     if "eval_examples" in keys and keys["eval_examples"] < job["train"].get("valid_examples", 0):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from helpers import run
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -147,6 +148,14 @@ def test_a_saved_imputer_gives_the_same_answers(fitted, tmp_path):
     assert loaded.transform(frame).equals(mean.transform(frame))
     assert loaded.model_.report() == mean.model_.report()
     assert (deformer.load(tmp_path / "saved").log_prob(frame) == mean.score_samples(frame)).all()
+
+
+def test_saving_replaces_a_saved_imputer_and_no_job(fitted, job, tmp_path):
+    for _ in range(2):
+        fitted.save(tmp_path / "saved")
+    run(job, max_steps=0)
+    with pytest.raises(DeformerError, match="would be lost"):
+        fitted.save(job)
 
 
 def test_the_density_of_two_normals_is_right():

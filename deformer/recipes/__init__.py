@@ -41,10 +41,15 @@ def read(path: str) -> dict[str, Any]:
 
 
 def job_for(
-    benchmark: Benchmark, recipe: str, minutes: float | None, speed: float, on_cpu: bool
+    benchmark: Benchmark,
+    recipe: str,
+    minutes: float | None,
+    speed: float,
+    on_cpu: bool,
+    missing_ratio: float = 0.1,
 ) -> dict[str, Any]:
     """The tuned files are sized for a `speed` of 1: two CPU cores with bfloat16."""
-    tuned = read(f"tuned/{benchmark.tuned}")
+    tuned = read(f"tuned/{benchmark.tuned}{'-half' * (0.3 < missing_ratio < 0.7)}")
     own_minutes = tuned["train"]["max_minutes"]
     job = tuned if recipe == "tuned" else read(f"paper/{benchmark.paper}")
     train, model = job["train"], job["model"]

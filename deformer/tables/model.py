@@ -67,12 +67,8 @@ class TableModel:
 
     def __init__(self, model: Model, results: dict[str, Any]) -> None:
         assert isinstance(model, TunedMixed)
-        self.model, self.spec, self.results, self.scales = (
-            model.eval(),
-            model.spec,
-            results,
-            model.spec.scales,
-        )
+        self.model, self.results = model.eval(), results
+        self.spec, self.scales = model.spec, model.spec.scales
         self.description = Description.model_validate(model.spec.table)
         self.columns = tuple(_with_spans(self.description.columns, self.scales))
         self.modelled = [column for column in self.columns if column.modelled]
@@ -96,8 +92,9 @@ class TableModel:
             ) from None
 
     def save(self, folder: Path, **described: Any) -> None:
-        if find_job_file(folder).exists() and storage.weights_file(folder):
-            raise DeformerError(f"{folder} holds a job, whose model would be lost: choose another folder")
+        """This replaces a table's model that was saved in the same way, and no other."""
+        if (saved := storage.read_model(folder)) and (find_job_file(folder).exists() or not saved[0].table):
+            raise DeformerError(f"{folder} holds a job's model, which would be lost: choose another folder")
         table = self.description.model_copy(update=described).model_dump(mode="json")
         storage.save(folder, self.model, self.spec.model_copy(update={"table": table}))
         write_json(folder / RESULTS, self.results)

@@ -57,8 +57,7 @@ class TableTask(Task):
         losses = F.cross_entropy(logits.flatten(0, 1), bins.flatten(), reduction="none").view_as(bins)
         held_out = (group.flatten()[row] == self.members[:, None]) & (index.flatten()[row] < HELD_OUT)
         # A category holds few nats beside a number, and would get too little of the network.
-        weights = torch.where(self.model.context.ordered, 1.0, 2.5)[column]
-        weights = weights * ~held_out
+        weights = torch.where(self.model.context.ordered, 1.0, 2.5)[column] * ~held_out
         return (losses * weights).sum(), max(int(weights.sum()), 1)
 
     def validate(self, limit: int | None = None) -> float:

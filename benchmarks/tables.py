@@ -104,7 +104,7 @@ def measure(truth: pd.DataFrame, pattern: str, seed: int, method: str) -> dict[s
 
 def report(runs: pd.DataFrame) -> None:
     """Ratios are ours over the best peer's, each averaged over the seeds first."""
-    means = runs.drop(columns="seed").groupby(["method", "pattern", "table"], sort=False).mean()
+    means = runs.drop(columns="seed").groupby(["method", "pattern", "table"]).mean()
     print(means.round(3).to_string(), end="\n\n")
     if "deformer" in means.index and len(peers := means.drop("deformer")):
         scores = means.columns.intersection(["mae", "rmse", "wrong", "crps"])

@@ -125,7 +125,7 @@ class MixedContext(nn.Module):
 
     def forward(self, x: Tensor, row: Tensor, column: Tensor, groups: slice) -> tuple[Tensor, Guesses]:
         """Tokens are (members, cells, width)."""
-        dtype, visible = working_dtype(x), (~x.isnan()).float()
+        dtype, visible = working_dtype(x), (~x.isnan()).to(x.dtype)
         with float32(x):
             views, bins, position = self._views(x)
             seen = visible[None, ..., self.owner]

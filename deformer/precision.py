@@ -30,7 +30,7 @@ def float32(like: torch.Tensor) -> AbstractContextManager[object]:
 def working_dtype(like: torch.Tensor) -> torch.dtype:
     """What matrix products run in at the moment. Inputs that are built in it need no conversion."""
     device = like.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
 
 
 def batch_values(device: torch.device) -> int:

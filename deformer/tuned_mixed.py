@@ -73,7 +73,7 @@ class MixedHead(nn.Module):
         basis = hats(context.positions[columns], self.knots).mT * (0.15 * ordered)
         logits = torch.baddbmm(own * torch.where(ordered, 0.03, 0.3).to(own.dtype), shapes, basis)
         outputs = torch.cat([dials, logits], dim=-1).view(len(columns), members, room, -1)
-        return outputs.transpose(0, 1).flatten(1, 2).index_select(1, slot).float()
+        return outputs.transpose(0, 1).flatten(1, 2).index_select(1, slot).to(self.weight.dtype)
 
 
 class TunedMixed(DensityModel):
@@ -100,10 +100,8 @@ class TunedMixed(DensityModel):
 
     def batch_size(self, cells: int, contexts: int = 1) -> int:
         """Rows to predict at once, if each has this many asked cells and sets of visible ones."""
-        settings, (inputs, outputs) = (
-            self.spec.settings,
-            (self.context.summary.shape[2], sum(self.head.sizes)),
-        )
+        settings = self.spec.settings
+        inputs, outputs = self.context.summary.shape[2], sum(self.head.sizes)
         per_cell = settings.members * (settings.dim_feedforward + 2 * outputs)
         # Reading a wide table's weights takes long, and should serve many rows.
         room = max(batch_values(self.device), self.context.summary.numel(), self.head.weight.numel())
@@ -123,7 +121,8 @@ class TunedMixed(DensityModel):
 
     def predict(self, x: Tensor, row: Tensor, column: Tensor) -> Places:
         """The distribution of each listed gap of `x`, (rows, columns), given the rest of its row."""
-        return Places(self.shares(self.member_logits(x[None], row, column), column).mean(0))
+        logits = self.member_logits(x[None].to(self.confidence.dtype), row, column)
+        return Places(self.shares(logits, column).mean(0))
 
     def shares(self, logits: Tensor, column: Tensor) -> Tensor:
         usual = self.context.log_shares[column]

@@ -1,5 +1,6 @@
 """The fitted model of a user's table: frames in and frames out, in the table's own units."""
 
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -177,12 +178,12 @@ class TableModel:
         `order` is a permutation of the modelled columns, or one for each row.
         """
         values = self.read(x).values
-        predictor = Predictor(
-            self.model, "float32", self.model.batch_size(len(self.scales), len(self.scales))
-        )
-        log_probs = predictor.log_prob(to_places(self.scales, values), order).numpy()
+        # In float32 the last digits depend on a row's place in its batch, which scikit-learn forbids.
+        model, count = copy.deepcopy(self.model).double(), len(self.scales)
+        predictor = Predictor(model, "float32", model.batch_size(count, count))
+        log_probs = predictor.cell_log_probs(to_places(self.scales, values), order).double().sum(1).numpy()
         slopes = (scale.log_slopes(cells) for scale, cells in zip(self.scales, values.T, strict=True))
-        return (log_probs + sum(np.nan_to_num(slope) for slope in slopes)).astype(np.float32)
+        return log_probs + sum(np.nan_to_num(slope) for slope in slopes)
 
     def score(self, x: Any) -> pd.DataFrame:
         """Each row's log-likelihood, and the cell that is most surprising given all its other cells."""

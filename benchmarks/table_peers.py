@@ -12,6 +12,7 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 warnings.simplefilter("ignore", ConvergenceWarning)
+DRAWS = 5
 CODES = 1000  # Standardised numbers lie far below this, so a forest can tell which kind its target is.
 
 
@@ -90,7 +91,7 @@ def lightgbm(frame: pd.DataFrame, seed: int) -> Fills:
     return Fills(median, mean)
 
 
-def miceforest(frame: pd.DataFrame, seed: int, draws: int = 5) -> Fills:
+def miceforest(frame: pd.DataFrame, seed: int) -> Fills:
     """Its default is mean matching, which gives draws. Without that, it gives its best guess."""
     from miceforest import ImputationKernel
 
@@ -101,7 +102,7 @@ def miceforest(frame: pd.DataFrame, seed: int, draws: int = 5) -> Fills:
         kernel.mice(3)
         return [kernel.complete_data(each) for each in range(datasets)]
 
-    return Fills(run(1, mean_match_candidates=0)[0], draws=run(draws) if draws else None)
+    return Fills(run(1, mean_match_candidates=0)[0], draws=run(DRAWS))
 
 
 PEERS = {"MissForest": missforest, "linear": linear, "LightGBM": lightgbm, "miceforest": miceforest}

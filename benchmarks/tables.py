@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from table_peers import PEERS, Fills
+from table_peers import DRAWS, PEERS, Fills
 
 from deformer import DEformerImputer
 
@@ -31,7 +31,7 @@ TABLES = {
     "red-wine": ("winequality-red.csv", {"sep": ";"}, [], []),
     "diamonds": ("diamonds.csv.gz", {}, [], []),
 }
-HIDDEN, DRAWS = 0.2, 5
+HIDDEN = 0.2
 
 
 def load(folder: Path, name: str) -> pd.DataFrame:

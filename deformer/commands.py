@@ -14,7 +14,7 @@ import numpy as np
 from deformer import storage
 from deformer.datasets import POWER_COLUMNS
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, check_not_input, experiments_dir
+from deformer.files import atomic_write, check_has_folder, check_not_input, experiments_dir
 from deformer.inference import Predictor
 from deformer.metrics import likelihood_scores, nll_by_example, series_scores
 from deformer.settings import ModelSpec
@@ -132,5 +132,4 @@ def _check_output(out: Path | None, suffixes: tuple[str, ...], source: Path | No
     check_not_input(out, source)
     if out.is_dir() or out.suffix.lower() not in suffixes:
         raise DeformerError(f"{out}: -o must name a {' or '.join(suffixes)} file")
-    if not out.parent.is_dir():
-        raise DeformerError(f"cannot write {out}: there is no folder {out.parent}")
+    check_has_folder(out)

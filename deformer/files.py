@@ -58,3 +58,8 @@ def remove_partial_files(folder: Path) -> None:
 def check_not_input(out: Path | None, source: Path | None) -> None:
     if out and source and out.exists() and out.samefile(source):
         raise DeformerError(f"{out} is the input: choose another file for -o")
+
+
+def check_has_folder(out: Path) -> None:
+    if not out.parent.is_dir():
+        raise DeformerError(f"cannot write {out}: there is no folder {out.parent}")

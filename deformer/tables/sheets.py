@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, cast
 import pandas as pd
 
 from deformer.errors import DeformerError
-from deformer.files import atomic_write
+from deformer.files import atomic_write, check_has_folder
 from deformer.settings import Reading
 from deformer.tables import limits
 from deformer.tables.columns import Column, typed_frame
@@ -129,8 +129,7 @@ def check_output(out: Path | None) -> None:
         return
     if out.is_dir():
         raise DeformerError(f"cannot write {out}: it is a folder")
-    if not out.parent.is_dir():
-        raise DeformerError(f"cannot write {out}: there is no folder {out.parent}")
+    check_has_folder(out)
     if out.suffix.lower() in UNSUPPORTED or (out.suffix.lower() == ".gz" and _format(out) in TYPED):
         raise DeformerError(f"cannot write {out}: name a .csv, .tsv, .csv.gz, .parquet or .xlsx file")
 

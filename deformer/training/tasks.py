@@ -66,7 +66,8 @@ class DensityTask(Task):
         tuned = model.spec.settings.recipe == "tuned"
         super().__init__(model, data.off_grid() if tuned else data, settings)
         self.noise = torch.tensor(data.noise, device=self.device) if tuned and data.noise else None
-        self.lowest = self.train_data.amin(0)
+        if self.noise is not None:
+            self.lowest = self.train_data.amin(0)
         self.test_passes = settings.ensemble_orders
         with seeded(EVAL_SEED, torch.device("cpu")):
             self.valid_orders = random_orders(len(self.valid_rows), model.n_cells)

@@ -75,8 +75,8 @@ def errors(truth: pd.DataFrame, hidden: pd.DataFrame, fills: Fills) -> dict[str,
     if hidden[categories].any(axis=None):
         wrong = fills.median[categories].astype(str) != truth[categories].astype(str)
         found["wrong"] = wrong.to_numpy()[hidden[categories].to_numpy()].mean()
-    if fills.draws:  # The unbiased estimate, so that few draws cost nothing on average.
-        draws = np.stack([misses(each) for each in fills.draws])
+    if fills.draw:  # The unbiased estimate, so that few draws cost nothing on average.
+        draws = np.stack([misses(each) for each in fills.draw()])
         found["crps"] = np.abs(draws).mean() - np.abs(draws[:, None] - draws).mean() * DRAWS / (DRAWS - 1) / 2
     return found
 
@@ -92,10 +92,8 @@ def measure(truth: pd.DataFrame, pattern: str, seed: int, method: str) -> dict[s
         return {"seconds": time.perf_counter() - start} | errors(truth, hidden, fills)
     imputer = DEformerImputer(random_state=seed)
     fills, seconds = Fills(imputer.fit_transform(given)), time.perf_counter() - start
-    fills.mean, fills.draws = (
-        imputer.set_params(estimate="mean").transform(given),
-        imputer.draws(given, DRAWS),
-    )
+    fills.mean = imputer.set_params(estimate="mean").transform(given)
+    fills.draw = lambda: imputer.draws(given, DRAWS)
     smooth = [name for name, cells in truth.select_dtypes("number").items() if is_continuous(cells)]
     low, high = (end[smooth] for end in imputer.interval(given, 0.9))
     covered = ((low <= truth[smooth]) & (truth[smooth] <= high)).to_numpy()[hidden[smooth].to_numpy()]

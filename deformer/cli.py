@@ -223,6 +223,16 @@ def figures(
         print(path)
 
 
+@app.command()
+def jobs(
+    folder: Annotated[Path | None, typer.Argument(help="$DEFORMER_EXPERIMENTS_DIR by default.")] = None,
+) -> None:
+    """List the jobs in the experiments folder."""
+    from deformer.training.listing import listing
+
+    print(listing(folder))
+
+
 def main() -> None:
     with plain_errors():
         app(prog_name="deformer")

@@ -73,6 +73,7 @@ class TrainSettings(Reading):
     missing_ratio: Share = 0.1
     fold: Annotated[Count, Field(le=4)] = 0
     batch_size: Size = 1
+    micro_batch_size: Size | None = None
     workers: Count = 0  # Accepted for the original's job files; batches come straight from memory.
     learning_rate: Positive
     weight_decay: Amount = 0.0
@@ -90,6 +91,7 @@ class TrainSettings(Reading):
     checkpoint_minutes: Positive = 10.0
     precision: Precision = "auto"
     eval_precision: Precision = "float32"
+    compile: bool = False
 
     @property
     def has_budget(self) -> bool:

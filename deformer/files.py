@@ -10,6 +10,8 @@ from typing import BinaryIO
 
 from deformer.errors import DeformerError
 
+CHECKPOINT, METRICS, RESULTS, LOCK = "checkpoint.pth", "metrics.jsonl", "results.json", ".lock"
+
 
 def experiments_dir() -> Path:
     """Where job folders live."""

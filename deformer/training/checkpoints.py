@@ -16,14 +16,13 @@ from typing import Any
 from deformer import storage
 from deformer.deformer import Model
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, write_json
+from deformer.files import CHECKPOINT, METRICS, RESULTS, atomic_write, write_json
 from deformer.settings import FORMAT_VERSION
 from deformer.training.job import Job
 from deformer.training.optimizers import Optimizer
 from deformer.training.report import say
 from deformer.training.schedule import MAX_CUTS, Progress
 
-CHECKPOINT, METRICS, RESULTS = "checkpoint.pth", "metrics.jsonl", "results.json"
 FIXED_KEYS = ("dataset", "train_prop", "missing_ratio", "fold", "optimizer")
 VALIDATION_KEYS = {"eval_examples", "valid_examples", "eval_precision"}
 
@@ -31,7 +30,7 @@ VALIDATION_KEYS = {"eval_examples", "valid_examples", "eval_precision"}
 class Checkpoints:
     def __init__(self, job: Job, model: Model, optimizer: Optimizer, data_digest: str) -> None:
         self.job, self.folder, self.model, self.optimizer = job, job.folder, model, optimizer
-        self.data_digest = data_digest
+        self.data_digest, self.results_file = data_digest, job.folder / RESULTS
         self.changed_keys: set[str] = set()
 
     def restore(self) -> Progress:

@@ -10,7 +10,7 @@ import yaml
 
 from deformer import datasets
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, experiments_dir, remove_partial_files
+from deformer.files import LOCK, atomic_write, experiments_dir, remove_partial_files
 from deformer.settings import Kind, ModelSpec, check_job, find_job_file, is_table_file, read_job
 
 
@@ -21,7 +21,16 @@ class Job:
         self.folder, self.kind, self.file = folder, kind, find_job_file(folder)
         self.settings = read_job(self.file, kind, own_datasets)
         self.reads_table = is_table_file(self.settings.train.dataset, kind, own_datasets)
-        self._lock = filelock.FileLock(folder / ".lock", timeout=0)
+        self.reads_file = kind != "ardm" and is_table_file(
+            self.settings.train.dataset, "tabular", own_datasets
+        )
+        self._lock = filelock.FileLock(folder / LOCK, timeout=0.3)  # `deformer jobs` holds it for an instant.
+
+    @property
+    def dataset_path(self) -> Path:
+        """What `train.dataset` names, if `reads_file`: in the job's folder if it is there, else as given."""
+        path = Path(self.settings.train.dataset).expanduser()
+        return self.folder / path if (self.folder / path).exists() else path
 
     @classmethod
     def from_command_line(

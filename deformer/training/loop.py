@@ -17,7 +17,7 @@ from deformer.files import write_json
 from deformer.inference import reseed, seeded
 from deformer.precision import autocast, dtype_name
 from deformer.training import report
-from deformer.training.checkpoints import RESULTS, VALIDATION_KEYS, Checkpoints, diverged
+from deformer.training.checkpoints import VALIDATION_KEYS, Checkpoints, diverged
 from deformer.training.job import Job
 from deformer.training.optimizers import Optimizer
 from deformer.training.report import duration, say
@@ -57,7 +57,7 @@ class Loop:
         self.unread: list[tuple[Tensor, int]] = []
 
     def run(self) -> dict[str, Any]:
-        progress, results_file = self.progress, self.job.folder / RESULTS
+        progress, results_file = self.progress, self.checkpoints.results_file
         finished = progress.validated_step == progress.step and self.schedule.stop_reason(progress)
         if finished and results_file.exists() and not self.checkpoints.changed_keys:
             say(f"This job has finished: {finished}. Raise its budget to train on.")

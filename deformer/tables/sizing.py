@@ -9,7 +9,7 @@ from deformer.settings import Defaults
 # What suits tables of these many rows and about ten columns. Sizes between them are interpolated.
 ROWS = [20, 300, 4000, 20_000, 200_000, 2_000_000]
 BY_ROWS = {
-    "max_steps": [60, 160, 550, 1700, 3000, 5000],
+    "max_steps": [60, 300, 800, 2000, 3000, 5000],
     "batch_size": [32, 64, 192, 512, 768, 1024],
     "members": [8, 8, 4, 1, 1, 1],
     "width": [32, 32, 64, 128, 160, 192],
@@ -31,9 +31,9 @@ def defaults_for(rows: int, columns: int) -> Defaults:
         size["width"] = min(size["width"], 64)
     width = 16 * round(size["width"] / 16)
     train = {
-        "batch_size": 8 * max(round(size["batch_size"] / breadth**0.5 / 8), 8 if rows > 300 else 4),
+        "batch_size": 8 * max(round(size["batch_size"] / breadth**0.5 / 8), 8 if rows > 100 else 4),
         "learning_rate": 0.016 if rows < 10_000 else 0.012,
-        "weight_decay": 0.1,
+        "weight_decay": 0.3 if rows < 10_000 else 0.1,
         "max_steps": size["max_steps"],
         "epoch_steps": math.ceil(size["max_steps"] / 4),
     }

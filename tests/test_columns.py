@@ -8,7 +8,7 @@ import pytest
 
 from deformer.errors import DeformerError
 from deformer.settings import Reading
-from deformer.tables.columns import Cells, Column, infer_columns, new_frame
+from deformer.tables.columns import Cells, Column, infer_columns, new_frame, typed_frame
 from deformer.tables.kinds import kind_notes
 
 DETECT = Reading()
@@ -61,6 +61,11 @@ def seconds(moment):
         ("46k|120k", [46, 120], 7, "7k"),
         ("20 m2|35 m2", [20, 35], 7, "7 m2"),
         ("8 days|1 day|2 days", [8, 1, 2], 7, "7 days"),
+        ("8 days|1 day|2 days", [8, 1, 2], 1, "1 day"),
+        ("8 days|2 days", [8, 2], 1, "1 day"),
+        ("8 days|1 days", [8, 1], 1, "1 days"),
+        ("1 visit|8 visits", [1, 8], 7, "7 visits"),
+        ("8 ms|2 ms", [8, 2], 1, "1 ms"),
         (" 1| 2", [1, 2], 3, " 3"),
         ("0.1234567890123456|2", [0.1234567890123456, 2], 1 / 3, "0.3333333333333333"),
     ],
@@ -108,11 +113,66 @@ def test_dates_are_read_and_filled_as_they_are_spelled(cells, first, spelled):
         ("1:30 PM|9:00 AM", 48_600, 60, "12:01 AM"),
         ("26:00:01|1:00:00", 93_601, -61, "-0:01:01"),
         ("1 days 02:00:00|0 days 00:00:01", 93_600, 180_000, "2 days 02:00:00"),
+        ("2 days, 2:00:00|0:00:01", 180_000, 90_000, "1 day, 1:00:00"),
+        ("1 day, 2:00:00|0:00:01", 93_600, 3661, "1:01:01"),
+        ("47:30|59:59|125:07|7:05", 171_000, 360_070, "100:01"),
+        ("00:07|47:59|48:00", 420, 3600, "01:00"),
+        ("12:34.5|47:30.0|9:01.2", 754.5, 3700.1, "61:40.1"),
+        ("59:59|1:02:03|7:30", 3599, 3725, "1:02:05"),
+        ("1:02:03|12:10|7:30", 3723, 65, "1:05"),
+        ("17:30|09:15:20", 63_000, 3725, "01:02"),
     ],
 )
 def test_times_and_durations(cells, first, fill, spelled):
     (column,), read = fit(text(a=cells))
     assert (column.kind, read.values[0, 0], read.spell("a", np.array([fill]))[0]) == ("date", first, spelled)
+
+
+@pytest.mark.parametrize("cells", ["47:30|03:59|125:07", "03:45|12:10|04:02"])
+def test_two_fields_are_never_shown_as_hours(cells):
+    frame = text(a=cells)
+    columns, read = fit(frame)
+    assert columns[0].describe() == "time (h:mm or m:ss)"
+    for table in (new_frame(columns, read.values), typed_frame(frame, columns, DETECT)):
+        pd.testing.assert_frame_equal(table, frame)
+    pd.testing.assert_frame_equal(read.completed(read.values, np.arange(3)), frame)
+
+
+@pytest.mark.parametrize(("fitted", "value"), [("47:30|00:07", 45_000), ("59:59|1:02:03|07:30", 750)])
+def test_a_fitted_duration_is_no_time_of_day(fitted, value):
+    columns, read = fit(text(a=fitted))
+    short = Cells(text(a="12:30|"), columns, DETECT)
+    assert (short.values[0, 0], short.filled(read.values[[0, 0]]).a[1]) == (value, fitted[:5])
+
+
+@pytest.mark.parametrize(
+    ("fitted", "cell", "value", "fill"),
+    [
+        ("0%|57%|90%", "30", 0.3, "57"),
+        ("0%|57%|90%", 30, 0.3, 57),
+        ("0%|57%|90%", "0.3", 0.3, "0.57"),
+        ("0%|57%|90%", "30%", 0.3, "57%"),
+        ("0|57|90", "30%", 30, "57%"),
+        ("0|0.57|0.9", "30%", 0.3, "57%"),
+        ("0%|57%|100%", "1", None, "write 100% or 1%"),
+    ],
+)
+def test_a_percent_sign_on_one_side_only(fitted, cell, value, fill):
+    columns, read = fit(text(a=fitted))
+    frame = pd.DataFrame({"a": [cell, None]})
+    if value is None:
+        with pytest.raises(DeformerError, match=f"fitted with %, but has '1' in data row 1: {fill}"):
+            Cells(frame, columns, DETECT)
+    else:
+        given = Cells(frame, columns, DETECT)
+        assert (given.values[0, 0], given.filled(read.values[:2]).a[1]) == (value, fill)
+
+
+def test_versions_are_levels_of_their_own():
+    columns, read = fit(text(a="1.1|" * 9 + "1.2|1.9|1.10|1.11"))
+    assert columns[0].levels == ("1.1", "1.10", "1.11", "1.2", "1.9")
+    assert new_frame(columns, read.values).a[11] == "1.10"
+    assert np.isnan(Cells(text(a="1.20"), columns, DETECT).values[0, 0])
 
 
 def test_doubt_is_settled_by_options_then_other_columns_then_the_fit():
@@ -340,6 +400,20 @@ def spread(form, low, high, odd=None):
         ("order_id", spread("{}", 1000, 9999, "R1000"), "text"),
         ("house", spread("{}", 1, 200, "{}a"), "text"),
         ("a", spread("192.168.100.{}", 90, 255), "text"),
+        ("a", spread("{}2015550", 200, 999), "text"),
+        ("a", [int(cell) for cell in spread("{}2015550", 200, 999)], "text"),
+        ("a", spread("212555{}", 1000, 9999, "(212) 555-{}"), "text"),
+        ("a", [f"{1000 + i} A{chr(65 + i % 5)}" for i in range(120)], "text"),
+        ("a", spread("{} KG", 1000, 9999), "number"),
+        ("a", spread("{}", 2 * 10**9, 8 * 10**9), "number"),
+        ("a", spread("{}", 16 * 10**8, 17 * 10**8), "number"),
+        ("a", spread("{}", 20_000, 99_999), "number"),
+        ("a", cycle("3.8|3.9|3.10|3.11|3.12"), "category"),
+        ("a", cycle("1.1|1.2|1.10|2.0"), "category"),
+        ("a", cycle("1.1|1.10|1.5|1.50|2.25"), "number"),
+        ("a", cycle("1.1|1.10|1.11|1.12"), "number"),
+        ("a", cycle("1.9|1.10|1.11|1.05"), "number"),
+        ("a", [f"{i / 10}" for i in range(119)] + ["2.10"], "number"),
         ("a", cycle("G|1|2|3"), "category"),
         ("a", cycle("|".join([*map(str, range(1, 23)), "X", "Y"])), "category"),
         ("a", cycle("2|4|more"), "category"),
@@ -401,8 +475,11 @@ def test_years_of_two_digits():
     assert years(Cells(text(a="1/18/41"), columns, DETECT)) == [1941]
     assert years(fit(text(a="1/18/98|3/1/24"))[1]) == [1998, 2024]
     assert years(fit(text(a="98-01-31|02-03-04"))[1]) == [1998, 2002]
+    for year in (2011, 2024):  # 11-01-05 might have its month first too.
+        days = pd.DataFrame({"a": pd.date_range(f"{year}-01-01", periods=60).strftime("%y-%m-%d")})
+        assert set(years(fit(days)[1])) == {year}
     frame = text(a="24-01-31|24-02-01|24-03-15")
-    with pytest.raises(DeformerError, match=r"the day or the year comes first.*--month-first"):
+    with pytest.raises(DeformerError, match=r"--day-first for 24 \w+ 20\d\d, or .* 2024 .*years in full"):
         fit(frame)
     assert years(fit(frame, day_first=True)[1]) == [2031, 2001, 2015]
     columns, read = fit(frame, day_first=False)

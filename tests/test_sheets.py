@@ -129,6 +129,25 @@ def test_encodings_are_kept(read, mark, encoding):
     assert any("--encoding" in note for note in sheet.notes) == (encoding == "cp1252")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "common", "rare", "needs_option"),
+    [
+        ("cp1251", "Москва".encode("cp1251"), "Київ".encode("cp1251"), False),
+        ("cp1250", "Łódź".encode("cp1250"), "Plzeň".encode("cp1250"), False),
+        ("cp932", "東京".encode("cp932"), "はいえ".encode("cp932"), False),
+        ("cp932", b"\xfb\xfc\x8b\xb4", "大阪".encode("cp932"), True),  # Windows' code for the first of 髙橋.
+    ],
+)
+def test_other_encodings_keep_their_bytes_or_are_refused(read, encoding, common, rare, needs_option):
+    data = b"city,n\n%b,1\n%b,2\n@,3\n%b,4\n" % (common, rare, common)
+    for option in [encoding] if needs_option else [encoding, None]:
+        sheet = read(data.replace(b"@", b""), encoding=option)
+        assert written(sheet, cells_of(sheet).filled(np.zeros((4, 2)))) == data.replace(b"@", common)
+    for end in [b"", b"\n"] * needs_option:  # An even number of bytes passes for UTF-16.
+        with pytest.raises(DeformerError, match=r"--encoding.*cp932"):
+            read(data + end)
+
+
 def test_named_encodings(read):
     data = "a,b\nЖилищ,1\n".encode("cp1251")
     sheet = read(data, encoding="windows-1251")

@@ -11,7 +11,7 @@ import pandas as pd
 from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables import fills
-from deformer.tables.dates import Calendar
+from deformer.tables.dates import TWO_FIELDS, Calendar
 from deformer.tables.kinds import Column, infer_columns, listed, number_gaps, quantity, stray_word, text_gaps
 from deformer.tables.numerals import Numerals, same_unit
 from deformer.tables.parsing import Parsed, Parser, check_finite, parse_typed
@@ -88,10 +88,13 @@ class Cells:
                 dtype = fills.dtype_of(column)  # A column of NaN alone is float by default.
             elif not parsed.gaps.all():
                 parsed.values[:] = np.nan
-        self._spellers[column.name] = fills.Quantities(column, dtype, parsed.notation, parsed.padding)
+        speller = self._spellers[column.name] = fills.Quantities(
+            column, dtype, parsed.notation, parsed.padding
+        )
         if not column.modelled:
             return parsed
         check_finite(name, parsed.values)
+        speller.scale = parser.percent_scale(series, parsed, column)
         unit = parsed.notation.unit if isinstance(parsed.notation, Numerals) else ""
         if unit and column.unit and not same_unit(unit, column.unit):
             raise DeformerError(f"column {name!r} is in {unit}, but the model was fitted on {column.unit}")
@@ -169,7 +172,7 @@ class Cells:
         """Values of a fitted column as this frame writes them, with a RangeIndex."""
         speller = self._spellers[name]
         if isinstance(speller, fills.Quantities) and speller.dtype.kind in "biu" and speller.column.step != 1:
-            speller = fills.Quantities(speller.column, np.dtype(float))
+            speller = fills.Quantities(speller.column, np.dtype(float), scale=speller.scale)
         values = np.asarray(values, np.float64)
         cells = fills.with_gaps(speller.spell(values[~np.isnan(values)]), np.isnan(values))
         return pd.Series(cells, dtype=cells.dtype, name=name)
@@ -206,12 +209,12 @@ def typed_frame(frame: pd.DataFrame, columns: Sequence[Column], reading: Reading
 
 
 def _is_plain(parsed: Parsed) -> bool:
-    """No word, unit, time zone or guessed century, and no more digits than a float holds."""
+    """No word, unit, time zone, guessed century or guessed hours, and no more digits than a float holds."""
     notation = parsed.notation
     if parsed.gaps.all() or parsed.words.any() or (np.abs(parsed.values) >= 2**53).any():
         return False
     if isinstance(notation, Calendar):
-        return not re.search(r"%y|%[MSfp] ?[-+ZUG]", notation.format)
+        return notation.format not in TWO_FIELDS and not re.search(r"%y|%[MSfp] ?[-+ZUG]", notation.format)
     return not (isinstance(notation, Numerals) and notation.unit)
 
 

@@ -16,6 +16,7 @@ Clock = Literal["date", "time", "duration"]
 DAY = 86_400
 EPOCH = dt.datetime(1970, 1, 1)
 ISO = {"date": "%Y-%m-%d %H:%M:%S", "time": "%H:%M:%S", "duration": "[h]:%M:%S"}
+TWO_FIELDS = ("%H:%M", "[h]:%M")
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _WORDS = {
@@ -39,7 +40,10 @@ _TIME = re.compile(
     r"(?P<date>.*?)(?P<joint>^|,? |T)\d\d?(?P<mark>:|\.(?=\d\d\.\d\d$))\d\d(?P<seconds>(?P=mark)\d\d)?"
     r"(?P<fraction>[.,]\d+)?(?P<half> ?[AaPp][Mm])?(?P<zone> ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?))?"
 )
-_DURATION = re.compile(r"(-)?(?:(\d+) days?,? (\+)?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_DURATION = re.compile(
+    r"(?P<minus>-)?(?:(?P<days>\d+) days?(?P<comma>,)? \+?)?"
+    r"(?P<first>\d+):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>[.,]\d+)?"
+)
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
@@ -122,7 +126,7 @@ def from_seconds(seconds: float, clock: Clock) -> dt.datetime | dt.time | dt.tim
 class Calendar:
     """How one column writes its dates, times of day or durations."""
 
-    format: str  # As for strftime; [h] is any number of hours, and [d] of days.
+    format: str  # As for strftime; [d], [h] and [m] are any number of days, hours and minutes.
     unpadded: str = ""  # The fields that have no leading zero.
     places: int = 6
 
@@ -132,24 +136,29 @@ class Calendar:
 
     @classmethod
     def candidates(
-        cls, texts: Sequence[str], fitted: str = "", near: float | None = None
+        cls, texts: Sequence[str], fitted: str = "", near: float | None = None, day_first: bool | None = None
     ) -> list[tuple["Calendar", np.ndarray]]:
         """The different readings that explain the most cells, each with its seconds (NaN for a word).
 
         `fitted` is the format that the column had before, and `near` the middle of its dates.
         """
         texts = [(text if text.isascii() else tidy(text)).replace("Sept ", "Sep ") for text in texts]
+        if "[" in fitted or _has_minutes_first(texts):
+            calendar, seconds = cls._read_durations(texts, fitted)
+            if not np.isnan(seconds).all():
+                return [(calendar._imitate(texts, seconds), seconds)]
         found = [cls._read(texts, "dmy", near)]
         if day_comes_first(found[0][0].format) is not None or np.isnan(found[0][1]).any():
             found.append(cls._read(texts, "mdy", near))
         if re.match(r"%d.%m.%y", found[0][0].format):
             reading = cls._read(texts, "ymd", near)
-            if fitted.startswith("%y") and all(_words(reading) <= _words(other) for other in found):
+            leads = fitted.startswith("%y") or (not day_first and _year_leads(found[0][1], reading[1]))
+            if leads and all(_words(reading) <= _words(other) for other in found):
                 found = [reading]
             elif _year_may_lead(texts, found[0][1], reading[1]):
                 found.append(reading)
         if all(np.isnan(seconds).any() for _, seconds in found):
-            found += [(cls("%H.%M.%S"), _strptime(texts, "%H.%M.%S")), cls._read_durations(texts)]
+            found += [(cls("%H.%M.%S"), _strptime(texts, "%H.%M.%S")), cls._read_durations(texts, fitted)]
         found.sort(key=_words)
         (first, seconds), (second, other) = found[0], found[min(1, len(found) - 1)]
         tied = np.isnan(seconds).sum() == np.isnan(other).sum() and first.clock == second.clock
@@ -178,16 +187,24 @@ class Calendar:
         return cls(tried[0] if tried else ISO["date"]), seconds
 
     @classmethod
-    def _read_durations(cls, texts: Sequence[str]) -> tuple["Calendar", np.ndarray]:
-        seconds, form = np.full(len(texts), np.nan), ISO["duration"]
+    def _read_durations(cls, texts: Sequence[str], fitted: str) -> tuple["Calendar", np.ndarray]:
+        seconds = np.full(len(texts), np.nan)
+        by_minutes = "[m]" in fitted or (fitted not in TWO_FIELDS and _has_minutes_first(texts))
+        seen: dict[str, str] = {}  # The parts that any cell has.
         for index, match in enumerate(map(_DURATION.fullmatch, texts)):
             if match:
-                minus, days, _, hours, minutes, rest = match.groups("")
-                sign, time = -1 if minus else 1, int(hours) * 3600 + int(minutes) * 60 + float(rest or 0)
+                minus, days, _, first, second, third, fraction = match.groups("")
+                time = (int(first) * 60 + int(second)) * (1 if by_minutes and not third else 60)
+                amount = time + float((third or "0") + fraction.replace(",", "."))
                 # Python and pandas put the sign on the days alone.
-                seconds[index] = sign * int(days) * DAY + time if days else sign * time
-                form = f"{'[d] days %H' if days else '[h]'}:%M{rest and ':%S'}{'.%f' * ('.' in rest)}"
-        return cls(form), seconds
+                seconds[index] = int(minus + days) * DAY + amount if days else -amount if minus else amount
+                seen |= {part: text for part, text in match.groupdict().items() if text}
+        if by_minutes:
+            form = "[h:][m]:%S" if "third" in seen or "[h:]" in fitted else "[m]:%S"
+        else:
+            form = f"[d] days{seen.get('comma', '')} %H" if "days" in seen else "[h]"
+            form += ":%M" + ":%S" * ("third" in seen)
+        return cls(form + (seen["fraction"][0] + "%f" if "fraction" in seen else "")), seconds
 
     def _imitate(self, texts: Sequence[str], seconds: np.ndarray) -> "Calendar":
         """Find the leading zeros and the decimals with which the cells come out as they are."""
@@ -202,10 +219,16 @@ class Calendar:
 
     def write(self, seconds: float, step: float = 0) -> str:
         form, sign = self.format, ""
-        if "[h]" in form:
-            sign, seconds = "-" * int(seconds < 0), abs(seconds)
-            form = form.replace("[h]", str(int(seconds // 3600)).zfill(1 if "H" in self.unpadded else 2))
-        form = form.replace("[d]", str(int(seconds // DAY)))
+        if form.startswith("[h:]"):  # Hours only where there are any.
+            form = form.replace("[h:][m]", f"{int(seconds // 3600)}:%M" if seconds >= 3600 else "[m]")
+        for field, size in (("[h]", 3600), ("[m]", 60)):
+            if field in form:
+                sign, seconds = "-" * int(seconds < 0), abs(seconds)
+                form = form.replace(field, str(int(seconds // size)).zfill(1 if "H" in self.unpadded else 2))
+        days = int(seconds // DAY)
+        # Python writes 1 day, and leaves out 0 days. pandas, which has no comma, writes 1 days.
+        form = form.replace("[d] days, ", f"{days} day{'s' * (abs(days) > 1)}, " * bool(days))
+        form = form.replace("[d]", str(days))
         moment = EPOCH + dt.timedelta(seconds=float(seconds) + _offset(form))
         for field in self.unpadded:
             form = form.replace(f"%{field}", str(int(moment.strftime(f"%{field}"))))
@@ -214,6 +237,25 @@ class Calendar:
 
 def _words(reading: tuple[Calendar, np.ndarray]) -> int:
     return int(np.isnan(reading[1]).sum())
+
+
+def _has_minutes_first(texts: Sequence[str]) -> bool:
+    """12:34.5, or 59:59 beside 1:02:03. Otherwise two fields count as hours and minutes."""
+    found = [match for match in map(_DURATION.fullmatch, sample(texts)) if match]
+    short = [match for match in found if not match["third"]]
+    if not short or any(match["days"] for match in found):
+        return False
+    hours = {int(match["first"]) for match in found if match["third"]}
+    most = max(int(match["first"]) for match in short)
+    # Times of day may also lack their seconds in some cells.
+    rolls_over = bool(hours) and most < 60 and (hours <= {1, 2} or max(hours) < 24 < most)
+    return rolls_over or any(match["fraction"] for match in short)
+
+
+def _year_leads(by_day: np.ndarray, by_year: np.ndarray) -> bool:
+    """Whether the last field runs through a month's days, while the first keeps to a few years."""
+    both = ~np.isnan(by_day + by_year)
+    return bool(both.sum() >= 10 and np.ptp(by_day[both]) > max(28 * 365 * DAY, 2 * np.ptp(by_year[both])))
 
 
 def _year_may_lead(texts: Sequence[str], by_day: np.ndarray, by_year: np.ndarray) -> bool:

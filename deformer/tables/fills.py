@@ -13,6 +13,7 @@ from pandas.api.extensions import ExtensionArray
 from pandas.api.types import pandas_dtype
 
 from deformer.tables.dates import DAY, ISO, Calendar
+from deformer.tables.identifiers import are_versions
 from deformer.tables.kinds import Column, step_of
 from deformer.tables.numerals import Numerals, decimals
 from deformer.tables.parsing import Objects, Parsed, parse_typed
@@ -37,9 +38,12 @@ class Quantities:
     dtype: Any
     notation: Numerals | Calendar | Objects | None = None
     padding: str = ""
+    scale: float = 1  # 100 where the cells have 30 for a fitted 30%.
 
     def spell(self, values: np.ndarray) -> ExtensionArray:
-        values, step = rounded(self.column, values), self.column.step
+        values, step = rounded(self.column, values), self.column.step * self.scale
+        if self.scale != 1:
+            values = (values * self.scale).round(decimals(step) if step else 15)
         if self.notation is None and self.dtype.kind != "O":
             return _cast(values, self.dtype)
         notation = self.notation or Objects(None, self.column.clock)
@@ -93,7 +97,7 @@ def rounded(column: Column, values: np.ndarray) -> np.ndarray:
 def level_indices(levels: Sequence[str], texts: list[str]) -> list[int | None]:
     exact = {level: index for index, level in enumerate(levels)}
     indices = [exact.get(text) for text in texts]
-    for key in (tidy, loose):
+    for key in (tidy,) if are_versions(levels) else (tidy, loose):
         if None in indices:
             near = {key(level): index for level, index in reversed(exact.items())}
             indices = [near.get(key(t)) if i is None else i for t, i in zip(texts, indices, strict=True)]
@@ -113,7 +117,7 @@ def fitted_notation(column: Column, parsed: Parsed, dtype: Any) -> Numerals | Ca
         return Calendar(column.format or form + ".%f" * (column.step < 1))
     mark = parsed.notation.mark if isinstance(parsed.notation, Numerals) else "."
     before = len(column.unit) > 0 and column.unit[-1] in "$£¥" + "€" * (mark == ".")
-    example = f"{column.unit}1" if before else f"1{' ' * (column.unit != '%')}{column.unit}"
+    example = f"{column.unit}2" if before else f"2{' ' * (column.unit != '%')}{column.unit}"
     return Numerals.of([example.strip()], mark)
 
 
@@ -129,6 +133,8 @@ def dtype_of(column: Column) -> Any:
         dtype = np.dtype(object)
     if dtype.kind in "biufmM" or not (column.modelled or column.kind == "constant"):
         return dtype
+    if column.hours_or_minutes:
+        return pandas_dtype("str")
     if column.levels:
         is_boolean = {level.casefold() for level in column.levels} <= {"true", "false"}
         return np.dtype(bool) if is_boolean and column.categories is None else dtype
@@ -151,7 +157,8 @@ def typed(column: Column, values: np.ndarray) -> ExtensionArray:
     else:
         if dtype.kind == "i" and (np.abs(values) >= 2.0**63).any():
             dtype = np.dtype(float)
-        cells = Quantities(column, dtype).spell(values)
+        notation = Calendar(column.format) if column.hours_or_minutes else None
+        cells = Quantities(column, dtype, notation).spell(values)
     return with_gaps(cells, gaps)
 
 

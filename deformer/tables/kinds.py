@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_valid
 
 from deformer.errors import DeformerError
 from deformer.settings import Reading
-from deformer.tables.dates import Calendar, Clock, are_seasons, is_compact_date, time_step
-from deformer.tables.identifiers import ID_NAME, are_codes, are_variants, is_free, is_id, is_named_as_code
+from deformer.tables.dates import TWO_FIELDS, Calendar, Clock, are_seasons, is_compact_date, time_step
+from deformer.tables.identifiers import ID_NAME, are_codes, are_variants, is_free, is_id, may_be_codes
 from deformer.tables.limits import MAX_LEVELS, check_columns
 from deformer.tables.numerals import Numerals, decimals, precision, share_a_tag
 from deformer.tables.parsing import (
@@ -80,6 +80,11 @@ class Column(BaseModel):
     def modelled(self) -> bool:
         return self.kind in ("number", "date", "category")
 
+    @property
+    def hours_or_minutes(self) -> bool:
+        """Nothing says which of the two 47:30 starts with. It counts as hours, but is never shown so."""
+        return self.format in TWO_FIELDS
+
     def describe(self) -> str:
         places = decimals(self.step) if self.step else None
         number = {None: "number", 0: "whole number", 1: "number, 1 decimal"}
@@ -90,6 +95,8 @@ class Column(BaseModel):
             "category": f"category, {len(self.levels)} level{'s' * (len(self.levels) > 1)}",
             "text": "id or text, passed through",
         }.get(self.kind, self.kind)
+        if self.modelled and self.hours_or_minutes:
+            words = "time (h:mm or m:ss)"
         return words + f"; gaps: {' '.join(self.missing)}" * bool(self.missing)
 
 
@@ -186,7 +193,7 @@ def measure(series: pd.Series, parser: Parser, forced: bool) -> Parsed | None:
         if forced or parser.is_matrix or parsed.clock:
             return parsed
         too_long = series.dtype.kind in "iu" and (np.abs(parsed.values) >= 2**53).any()  # For a float.
-        is_code = is_named_as_code(name) and are_codes(name, Spellings(series, missing).text)
+        is_code = may_be_codes(name, parsed.values) and are_codes(name, Spellings(series, missing).text)
         return None if too_long or is_code else parsed
     cells = Spellings(series, missing)
     if not cells.cells:
@@ -302,8 +309,8 @@ def _levels(cells: Spellings, merge: bool) -> tuple[str, ...]:
     for count, text in sorted(zip(-cells.counts, cells.text, strict=True)):
         key, owner = loose(text), spellings.setdefault(tidy(text), text)
         first = owners.setdefault(key, owner)
-        # A rare `MALE` is a slip for `male`, but `AA` and `Aa` are two genotypes.
-        slip = len(key) > 2 and not key.isdigit() and -3 * count <= counts[first]
+        # A rare `MALE` is a slip for `male`, but `AA` and `Aa` are two genotypes, and 1.1 and 1.10 versions.
+        slip = len(key) > 2 and not looks_numeric(key) and -3 * count <= counts[first]
         if merge and (slip or text.casefold() in ("true", "false", "yes", "no")):
             owner = first
         counts[owner] -= count

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from deformer.tables.spellings import commonest, sample, tidy
+from deformer.tables.spellings import T, commonest, sample, tidy
 
 _CURRENCY = r"(?:[A-Z]{0,2}[$£¥€₩₪₫₱₴₹₺₽]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?)"
 # Any word may follow a space. Without one, an unknown unit is a tag: 11th and 4B alone are labels.
@@ -26,6 +26,7 @@ _DIGITS = {
     for mark, other in (".,", ",.")
 }
 _PLAIN = {mark: re.compile(rf"-?[0-9]+(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?") for mark in ".,"}
+_COUNTED = ("second", "minute", "hour", "day", "week", "month", "year")
 _FIGURE = re.compile(r"[.,]?\d(?:[\W\deE]*\d)?\.?")  # Without the 2 of m2.
 _INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 
@@ -97,12 +98,25 @@ def is_doubtful(texts: Sequence[str], cells: Sequence[str], mark: str | None) ->
 
 def mark_by_size(cells: Sequence[str], span: tuple[float, float]) -> str | None:
     """The mark that puts ambiguous cells clearly nearer to the sizes in `span`."""
-    most = max(map(abs, span))
+    return _nearer({mark: _miss(Numerals.of(cells, mark).read(cells), span) for mark in ".,"})
+
+
+def scale_by_size(values: np.ndarray, factor: float, span: tuple[float, float], step: float) -> float | None:
+    """1 or `factor`: the divisor with which alone the values are like the fitted ones, or clearly nearer."""
+    misses = {scale: _miss(values / scale, span) for scale in (1, factor)}
+    inside = [scale for scale, miss in misses.items() if miss < 1.01]
+    alike = [scale for scale in inside if precision((values / scale).round(12)) >= step]
+    return alike[0] if len(alike) == 1 else _nearer(misses)
+
+
+def _miss(values: np.ndarray, span: tuple[float, float]) -> float:
+    """The factor by which the values' sizes lie outside those of `span`, or 1."""
+    sizes, most = np.abs(values), max(map(abs, span))
     least = 0 if span[0] <= 0 <= span[1] else min(map(abs, span))
-    misses = {}
-    for mark in ".,":
-        sizes = np.abs(Numerals.of(cells, mark).read(cells))
-        misses[mark] = max(1, np.nanmax(sizes) / (most or 1), least / np.nanmin(sizes))
+    return max(1, np.nanmax(sizes) / (most or 1), least / np.nanmin(sizes))
+
+
+def _nearer(misses: dict[T, float]) -> T | None:
     best, other = sorted(misses, key=misses.__getitem__)
     return best if misses[other] > 2 * misses[best] else None
 
@@ -134,6 +148,7 @@ class Numerals:
     exponent: str = ""
     positive: str = "{}"
     negative: str = "-{}"
+    singular: str = ""  # The unit after 1, where that differs.
 
     @classmethod
     def of(cls, texts: Sequence[str], mark: str) -> "Numerals":
@@ -144,9 +159,15 @@ class Numerals:
             if (match := _parts(text, tagged)) and (digits := _DIGITS[mark].fullmatch(match["digits"]))
         ]
         unit = commonest((_unit(match) for _, match, _ in found), "")
+        stem = unit.removesuffix("s")
+        forms = {(m["digits"] == "1", _unit(m)) for _, m, _ in found if same_unit(_unit(m), unit)}
+        regular = {(True, stem), (False, stem + "s")}
+        inflects = forms == regular or (stem.lower() in _COUNTED and forms < regular)
         found = [item for item in found if _unit(item[1]) == unit]
         if not found:
             return cls(mark)
+        if inflects and unit == stem:
+            unit, found = stem + "s", [(text + "s", match, digits) for text, match, digits in found]
         # From the cells as they are, since tidying loses the kind of space and of minus sign.
         frames = [(_FIGURE.sub("{}", text, count=1), match) for text, match, _ in found]
         signed = commonest((frame for frame, match in frames if _is_negative(match)), "")
@@ -161,6 +182,7 @@ class Numerals:
             exponent=commonest(((match["exponent"] or "")[:1] for _, match, _ in found), ""),
             positive=positive,
             negative=signed or "-" + positive.removeprefix("+"),
+            singular=stem * inflects,
         )
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
@@ -189,7 +211,8 @@ class Numerals:
             whole, _, fraction = np.format_float_positional(size, places).partition(".")
             fraction = fraction.rstrip("0").ljust(self.places, "0")
             text = f"{int(whole):,}".replace(",", self.group) + (self.mark + fraction if fraction else "")
-        return (self.negative if value < 0 else self.positive).format(text)
+        cell = (self.negative if value < 0 else self.positive).format(text)
+        return cell.replace(self.unit, self.singular) if self.singular and text == "1" else cell
 
 
 def _is_negative(match: re.Match[str]) -> bool:

@@ -153,6 +153,28 @@ class Parser:
             "give the decimal mark with --decimal . or --decimal ,"
         )
 
+    def percent_scale(self, series: pd.Series, parsed: Parsed, fitted: "Column") -> float:
+        """Where only the fit or only a cell has %, 30 may be 30%. Rescale, and give the factor for fills."""
+        is_percent = isinstance(parsed.notation, Numerals) and parsed.notation.unit == "%"
+        if not fitted.span or not (fitted.unit == "%" or (is_percent and not fitted.unit)):
+            return 1
+        signed = series.astype("str").str.contains("%", regex=False).to_numpy(bool, na_value=False)
+        if not (rows := (signed != bool(fitted.unit)) & (np.abs(parsed.values) > 0)).any():
+            return 1
+        factor, where = 100 if fitted.unit else 0.01, repr(label(series[rows].iloc[0]))
+        scale = numerals.scale_by_size(parsed.values[rows], factor, fitted.span, fitted.step)
+        cause = f"column {series.name!r} was fitted {'with' if fitted.unit else 'without'} %, but has {where}"
+        value = parsed.values[rows][0]
+        shown = {by: f"{100 * value / by:g}%" if fitted.unit else f"{value / by:g}" for by in (1, factor)}
+        if scale is None:
+            raise DeformerError(
+                f"{cause} in data row {rows.argmax() + 1}: write {' or '.join(shown.values())}"
+            )
+        if scale != 1:
+            parsed.values[rows] = (parsed.values[rows] / scale).round(15)
+            self.notes.append(f"{cause}, which is read as {shown[scale]} since that suits the fitted values")
+        return scale if is_percent != bool(fitted.unit) else 1
+
     def times(
         self, name: str, cells: Spellings, fitted: "Column | None" = None, matters: bool = True
     ) -> Parsed:
@@ -160,7 +182,7 @@ class Parser:
         near = sum(fitted.span) / 2 if fitted and fitted.span else None
         readings = [(Calendar(form or "%Y-%m-%d"), np.empty(0))]
         if texts:
-            readings = Calendar.candidates(texts, form, near)
+            readings = Calendar.candidates(texts, form, near, self.reading.day_first)
         if len(readings) > 1:
             by_year = readings[1][0].format.startswith("%y")
             # Nobody writes month.day.year.
@@ -168,11 +190,13 @@ class Parser:
             hints = self.reading.day_first, self._day_first, day_comes_first(form), dotted
             day_first = next((hint for hint in hints if hint is not None), None)
             if day_first is None and matters:
-                text = texts[np.nanargmax(np.abs(readings[0][1] - readings[1][1]))]
+                cell = np.nanargmax(np.abs(readings[0][1] - readings[1][1]))
+                one, other = (Calendar("%d %B %Y", "d").write(seconds[cell]) for _, seconds in readings)
                 raise DeformerError(
-                    f"column {name!r} has {cells.where(cells.text.index(text))}, and no date that shows "
-                    f"whether the day or the {'year' if by_year else 'month'} comes first: give --day-first "
-                    f"or --month-first{' (for year, month, day)' * by_year}"
+                    f"column {name!r} has {cells.where(cells.text.index(texts[cell]))}, and no date that "
+                    f"shows the order: give --day-first for {one}, or --month-first for {other}"
+                    + " (the month before the day), or write the years in full"
+                    * by_year
                 )
             readings = readings[day_first is False :]
         calendar, seconds = readings[0]

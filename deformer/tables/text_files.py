@@ -20,8 +20,9 @@ from deformer.tables.layout import find_layout
 from deformer.tables.limits import check_cells, check_columns
 from deformer.tables.writing import CHUNK_CELLS, TEXT, as_text, changed, join_lines, to_fields
 
-# With more candidates, a short Western file can come back as Korean.
+# With more candidates, Western files come back as Polish (£ as Ł) or Japanese (°C).
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
+_CP932_PAIR = re.compile(rb"[\x81-\x9f\xe0-\xfc].")
 
 
 class TextFile:
@@ -62,14 +63,22 @@ class TextFile:
         # Tables are not prose: none is too messy, and valid UTF-8 beats a guess that reads better.
         matches = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=math.inf)
         match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-        if match is None or _is_binary(str(match)[:2000]):
+        if match is None or _is_garbled(str(match), data):
             expected = encoding or "UTF-8, UTF-16 or Windows-1252"
-            raise DeformerError(f"it is not {expected} text: if it is other text, give its --encoding")
+            raise DeformerError(
+                f"it is not {expected} text: if it is other text, give its --encoding, such as "
+                "cp1250 (Central European), cp1251 (Cyrillic) or cp932 (Japanese, Shift-JIS)"
+            )
         self.bom, self.encoding = identify_sig_or_bom(data)[1], match.encoding
         if self.encoding in ("utf_16", "utf_32"):
             self.encoding += "_be" if self.bom.endswith(b"\xfe\xff") else "_le"
         if not encoding and not self.encoding.startswith("utf") and not data.isascii():
             self.notes.append(f"the text is read as {self.encoding}; --encoding overrides this")
+        # Python and Windows choose different codes for some characters of Japanese names.
+        pairs = set(_CP932_PAIR.findall(data)) if self.encoding == "cp932" else ()
+        self.own_codes = {
+            code: pair for pair in pairs if (code := pair.decode("cp932").encode("cp932")) != pair
+        }
         return str(match).encode()
 
     def _split(self, data: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +119,10 @@ class TextFile:
         file.write(self.bom)
         try:
             for text in self._pieces(frame):
-                file.write(text.encode(self.encoding))
+                data = text.encode(self.encoding)
+                if self.own_codes:
+                    data = _CP932_PAIR.sub(lambda pair: self.own_codes.get(pair[0], pair[0]), data)
+                file.write(data)
         except UnicodeEncodeError as error:
             raise DeformerError(
                 f"{error.object[error.start : error.end]!r} cannot be written in the table's encoding, "
@@ -161,8 +173,11 @@ class TextFile:
         return 2 * sum(cell.startswith(self.dialect.quote) for cell in plain) > len(plain)
 
 
-def _is_binary(text: str) -> bool:
+def _is_garbled(text: str, data: bytes) -> bool:
     """Some exports pad their fields with NULs, but hardly any text has the other control codes."""
+    if re.search(rb"[\r\n]", data) and not re.search(r"[\r\n]", text):
+        return True  # Almost any bytes pass for UTF-16, but then they lose their line ends.
+    text = text[:2000]
     return 50 * len(re.findall("[\1-\x08\x0e-\x19]", text)) > len(text) or text.startswith("\0")
 
 

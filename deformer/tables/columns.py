@@ -88,13 +88,11 @@ class Cells:
                 dtype = fills.dtype_of(column)  # A column of NaN alone is float by default.
             elif not parsed.gaps.all():
                 parsed.values[:] = np.nan
-        speller = self._spellers[column.name] = fills.Quantities(
-            column, dtype, parsed.notation, parsed.padding
-        )
+        scale = parser.percent_scale(series, parsed, column)
+        self._spellers[column.name] = fills.Quantities(column, dtype, parsed.notation, parsed.padding, scale)
         if not column.modelled:
             return parsed
         check_finite(name, parsed.values)
-        speller.scale = parser.percent_scale(series, parsed, column)
         unit = parsed.notation.unit if isinstance(parsed.notation, Numerals) else ""
         if unit and column.unit and not same_unit(unit, column.unit):
             raise DeformerError(f"column {name!r} is in {unit}, but the model was fitted on {column.unit}")

@@ -152,17 +152,20 @@ class Calendar:
             found.append(cls._read(texts, "mdy", near))
         if re.match(r"%d.%m.%y", found[0][0].format):
             reading = cls._read(texts, "ymd", near)
-            leads = fitted.startswith("%y") or (not day_first and _year_leads(found[0][1], reading[1]))
+            by_day, by_year = found[0][1], reading[1]
+            both = ~np.isnan(by_day + by_year)
+            day_span, year_span = (np.ptp(each[both]) if both.any() else 0 for each in (by_day, by_year))
+            # Most dd/mm/yy dates parse as yy/mm/dd too, but the wrong order scatters them over thirty years.
+            is_clear = both.sum() >= 10 and day_span > max(28 * 365 * DAY, 2 * year_span)
+            leads = fitted.startswith("%y") or (is_clear and not day_first)
             if leads and all(_words(reading) <= _words(other) for other in found):
                 found = [reading]
-            elif _year_may_lead(texts, found[0][1], reading[1]):
+            elif year_span < day_span or any(re.match(r"00|3[2-9]|[4-9]\d", text) for text in texts):
                 found.append(reading)
         if all(np.isnan(seconds).any() for _, seconds in found):
             found += [(cls("%H.%M.%S"), _strptime(texts, "%H.%M.%S")), cls._read_durations(texts, fitted)]
         found.sort(key=_words)
-        (first, seconds), (second, other) = found[0], found[min(1, len(found) - 1)]
-        tied = np.isnan(seconds).sum() == np.isnan(other).sum() and first.clock == second.clock
-        best = found[: 2 if tied and not np.array_equal(seconds, other, equal_nan=True) else 1]
+        best = found[:1] + [other for other in found[1:2] if _are_rivals(found[0], other)]
         return [(calendar._imitate(texts, seconds), seconds) for calendar, seconds in best]
 
     @classmethod
@@ -239,31 +242,22 @@ def _words(reading: tuple[Calendar, np.ndarray]) -> int:
     return int(np.isnan(reading[1]).sum())
 
 
+def _are_rivals(one: tuple[Calendar, np.ndarray], other: tuple[Calendar, np.ndarray]) -> bool:
+    tied = _words(one) == _words(other) and one[0].clock == other[0].clock
+    return tied and not np.array_equal(one[1], other[1], equal_nan=True)
+
+
 def _has_minutes_first(texts: Sequence[str]) -> bool:
     """12:34.5, or 59:59 beside 1:02:03. Otherwise two fields count as hours and minutes."""
     found = [match for match in map(_DURATION.fullmatch, sample(texts)) if match]
     short = [match for match in found if not match["third"]]
     if not short or any(match["days"] for match in found):
         return False
-    hours = {int(match["first"]) for match in found if match["third"]}
+    hours = {match["first"] for match in found if match["third"]}
     most = max(int(match["first"]) for match in short)
     # Times of day may also lack their seconds in some cells.
-    rolls_over = bool(hours) and most < 60 and (hours <= {1, 2} or max(hours) < 24 < most)
+    rolls_over = bool(hours) and most < 60 and (hours <= {"1", "2"} or max(map(int, hours)) < 24 < most)
     return rolls_over or any(match["fraction"] for match in short)
-
-
-def _year_leads(by_day: np.ndarray, by_year: np.ndarray) -> bool:
-    """Whether the last field runs through a month's days, while the first keeps to a few years."""
-    both = ~np.isnan(by_day + by_year)
-    return bool(both.sum() >= 10 and np.ptp(by_day[both]) > max(28 * 365 * DAY, 2 * np.ptp(by_year[both])))
-
-
-def _year_may_lead(texts: Sequence[str], by_day: np.ndarray, by_year: np.ndarray) -> bool:
-    """Most dd/mm/yy dates parse as yy/mm/dd too, but then their days scatter them over thirty years."""
-    if any(re.match(r"00|3[2-9]|[4-9]\d", text) for text in texts):
-        return True
-    both = ~np.isnan(by_day + by_year)
-    return bool(both.any() and np.ptp(by_year[both]) < np.ptp(by_day[both]))
 
 
 def _in_one_century(seconds: np.ndarray, near: float | None) -> np.ndarray:

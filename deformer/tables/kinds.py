@@ -34,6 +34,7 @@ from deformer.tables.spellings import (
     label,
     loose,
     match_names,
+    plain_number,
     sample,
     tidy,
 )
@@ -310,7 +311,7 @@ def _levels(cells: Spellings, merge: bool) -> tuple[str, ...]:
         key, owner = loose(text), spellings.setdefault(tidy(text), text)
         first = owners.setdefault(key, owner)
         # A rare `MALE` is a slip for `male`, but `AA` and `Aa` are two genotypes, and 1.1 and 1.10 versions.
-        slip = len(key) > 2 and not looks_numeric(key) and -3 * count <= counts[first]
+        slip = len(key) > 2 and plain_number(key) is None and -3 * count <= counts[first]
         if merge and (slip or text.casefold() in ("true", "false", "yes", "no")):
             owner = first
         counts[owner] -= count

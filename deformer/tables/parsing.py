@@ -159,7 +159,8 @@ class Parser:
         if not fitted.span or not (fitted.unit == "%" or (is_percent and not fitted.unit)):
             return 1
         signed = series.astype("str").str.contains("%", regex=False).to_numpy(bool, na_value=False)
-        if not (rows := (signed != bool(fitted.unit)) & (np.abs(parsed.values) > 0)).any():
+        rows = (signed != bool(fitted.unit)) & np.isfinite(parsed.values) & (parsed.values != 0)
+        if not rows.any():
             return 1
         factor, where = 100 if fitted.unit else 0.01, repr(label(series[rows].iloc[0]))
         scale = numerals.scale_by_size(parsed.values[rows], factor, fitted.span, fitted.step)

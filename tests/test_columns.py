@@ -137,6 +137,8 @@ def test_two_fields_are_never_shown_as_hours(cells):
     for table in (new_frame(columns, read.values), typed_frame(frame, columns, DETECT)):
         pd.testing.assert_frame_equal(table, frame)
     pd.testing.assert_frame_equal(read.completed(read.values, np.arange(3)), frame)
+    finer = Cells(text(a="1:02:03"), columns, DETECT)
+    assert str(finer.completed(finer.values, np.arange(1)).a[0]).endswith("01:02:03")
 
 
 @pytest.mark.parametrize(("fitted", "value"), [("47:30|00:07", 45_000), ("59:59|1:02:03|07:30", 750)])

@@ -84,7 +84,7 @@ class Column(BaseModel):
     @property
     def hours_or_minutes(self) -> bool:
         """Nothing says which of the two 47:30 starts with. It counts as hours, but is never shown so."""
-        return self.format in TWO_FIELDS
+        return self.format in TWO_FIELDS and self.step >= 60
 
     def describe(self) -> str:
         places = decimals(self.step) if self.step else None

@@ -1,4 +1,4 @@
-"""Train a DEformer on images: mnist, cifar10 or digits.
+"""Train a DEformer on images: mnist, cifar10, digits, or a folder or an array of your own.
 
 nohup python3 train_deformer.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
@@ -13,8 +13,10 @@ from deformer.training.job import Job
 
 def main() -> None:
     with Job.from_command_line("image") as job:
-        images = job.load_data()  # Any Dataset of (N, height, width) or (N, 3, height, width) will do.
-        model = deformer.build_model(job.model_spec(images), job.settings.train.seed)
+        # Any Dataset of (N, height, width) or (N, 3, height, width) will do.
+        images = deformer.load_images(job) if job.reads_file else job.load_data()
+        spec = job.model_spec(images).model_copy(update={"own_images": job.reads_file})
+        model = deformer.build_model(spec, job.settings.train.seed)
         task = deformer.DensityTask(model, images, job.settings.train)
         results = deformer.train(job, task)
     baseline = datasets.independent_nll(replace(images, test=images.test[task.test_rows]))

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from deformer.deformer import DEformer, DEformerCSDI, DEformerTabular, DEformerTabularARDM
+    from deformer.images.fitting import fit_images, load_images
+    from deformer.images.model import ImageModel
     from deformer.inference import Predictor
     from deformer.loading import load
     from deformer.storage import build_model
@@ -23,12 +25,15 @@ _MODULES = {
     "DEformerTabular": "deformer",
     "DEformerTabularARDM": "deformer",
     "DensityTask": "training.tasks",
+    "ImageModel": "images.model",
     "Predictor": "inference",
     "SeriesTask": "training.tasks",
     "TableModel": "tables.model",
     "TableTask": "training.table_task",
     "build_model": "storage",
+    "fit_images": "images.fitting",
     "load": "loading",
+    "load_images": "images.fitting",
     "load_table": "tables.fitting",
     "train": "training.loop",
 }
@@ -39,12 +44,15 @@ __all__ = [
     "DEformerTabular",
     "DEformerTabularARDM",
     "DensityTask",
+    "ImageModel",
     "Predictor",
     "SeriesTask",
     "TableModel",
     "TableTask",
     "build_model",
+    "fit_images",
     "load",
+    "load_images",
     "load_table",
     "train",
 ]

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from deformer.settings import Reading
 
 app = typer.Typer(
-    help="Fill, score and sample your own tables with a DEformer, and reproduce its benchmarks.",
+    help="Fill, score and sample your own tables and images with a DEformer, and reproduce its benchmarks.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -23,7 +23,14 @@ Model = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A job folder, or a job's name in $DEFORMER_EXPERIMENTS_DIR.")
 ]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="A CSV, TSV, gzipped CSV, Parquet or xlsx file.")]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA",
+        help="A table (CSV, TSV, gzipped CSV, Parquet, xlsx) or images (a file, a folder, .npy, .npz, .h5).",
+    ),
+]
+Array = Annotated[str | None, typer.Option(metavar="NAME", help="The images' array in a .npz or .h5 file.")]
 Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read it as a category.")]
 Numeric = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read it as numbers.")]
 Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Pass it through.")]
@@ -79,14 +86,25 @@ def fit(
     day_first: DayFirst = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    array: Array = None,
     steps: Steps = None,
     minutes: Minutes = None,
     seed: Seed = 0,
 ) -> None:
-    """Fit a model to a table, and print how well it fills each column."""
-    from deformer.tables import commands
+    """Fit a model to a table or to images, and print how well it does on held-out data."""
+    from deformer.images.formats import holds_images
 
-    commands.fit(data, out, _reading(context), {"max_steps": steps, "max_minutes": minutes, "seed": seed})
+    keys = {"max_steps": steps, "max_minutes": minutes, "seed": seed}
+    if holds_images(data):
+        _refuse_reading(context)
+        from deformer.images import commands as images
+
+        images.fit(data, out, array, keys)
+    else:
+        _refuse(context, "images", "array")
+        from deformer.tables import commands
+
+        commands.fit(data, out, _reading(context), keys)
 
 
 @app.command()
@@ -103,6 +121,8 @@ def impute(
     ] = None,
     draws: Annotated[int | None, typer.Option(min=1, help="Write this many drawn completions.")] = None,
     plot: Annotated[Path | None, typer.Option(help="A .png of observed against filled values.")] = None,
+    mask: Annotated[Path | None, typer.Option(help="A picture or an array: white pixels are filled.")] = None,
+    array: Array = None,
     categorical: Categorical = None,
     numeric: Numeric = None,
     ignore: Ignore = None,
@@ -115,8 +135,18 @@ def impute(
     minutes: Minutes = None,
     seed: Seed = 0,
 ) -> None:
-    """Fill the gaps in a table."""
+    """Fill the gaps in a table, or in-paint images."""
     from deformer.commands import find_model
+    from deformer.images.formats import holds_images
+
+    if holds_images(data):
+        _refuse_reading(context)
+        _refuse(context, "tables", "interval", "plot", "steps", "minutes")
+        from deformer.images import commands as images
+
+        images.impute(data, find_model(model) if model else None, out, mask, array, estimate, draws, seed)
+        return
+    _refuse(context, "images", "mask", "array")
     from deformer.tables import commands
     from deformer.tables.model import TableModel
 
@@ -131,12 +161,16 @@ def score(
     model: Model,
     data: Annotated[
         Path | None,
-        typer.Argument(metavar="DATA", help="A table; for a benchmark's model, a .npy array of examples."),
+        typer.Argument(metavar="DATA", help="A table or images; for a benchmark's model, a .npy array."),
     ] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A .csv file.")] = None,
     examples: Annotated[
         int | None, typer.Option(min=1, help="Test examples to score, in place of the job's eval_examples.")
     ] = None,
+    orders: Annotated[
+        int | None, typer.Option(min=1, help="For images: orders to average; 1 by default.")
+    ] = None,
+    array: Array = None,
     missing: Missing = None,
     header: Header = None,
     day_first: DayFirst = None,
@@ -144,10 +178,17 @@ def score(
     encoding: Encoding = None,
 ) -> None:
     """Score each example in DATA, or the job's test split."""
-    from deformer import Predictor, commands, load
+    from deformer import ImageModel, Predictor, commands, load
 
-    folder = commands.find_model(model)
-    if isinstance(loaded := load(folder), Predictor):
+    loaded = load(folder := commands.find_model(model))
+    if isinstance(loaded, ImageModel) and loaded.reads_as_images(data):
+        _refuse_reading(context)
+        from deformer.images import commands as images
+
+        images.score(folder, loaded, data, out, array, orders, examples)
+        return
+    _refuse(context, "images in DATA", "orders", "array")
+    if isinstance(loaded, Predictor):
         _refuse_reading(context)
         commands.score(folder, loaded, data, out, examples)
     elif examples:
@@ -166,11 +207,14 @@ def sample(
     given: Annotated[
         Path | None,
         typer.Option(
-            help="A table with any of the columns; for a benchmark's model, a .npy array with NaNs."
+            help="A table with any of the columns, partly transparent pictures, or a .npy array with NaNs."
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A table; for a benchmark's model, .csv, .npy or .png.")
+        Path | None,
+        typer.Option(
+            "--out", "-o", help="A table; else .csv or .npy, and for images a .png grid or a folder."
+        ),
     ] = None,
     seed: Seed = 0,
     missing: Missing = None,
@@ -180,9 +224,14 @@ def sample(
     encoding: Encoding = None,
 ) -> None:
     """Draw new examples, or completions of given ones."""
-    from deformer import Predictor, commands, load
+    from deformer import ImageModel, Predictor, commands, load
 
-    if isinstance(loaded := load(commands.find_model(model)), Predictor):
+    if isinstance(loaded := load(commands.find_model(model)), ImageModel):
+        _refuse_reading(context)
+        from deformer.images import commands as images
+
+        images.sample(loaded, n, given, out, seed)
+    elif isinstance(loaded, Predictor):
         _refuse_reading(context)
         commands.sample(loaded, n, given, out, seed)
     else:
@@ -204,6 +253,12 @@ def _refuse_reading(context: typer.Context) -> None:
         raise DeformerError(
             f"--{min(given).replace('_', '-')} applies only to the model of a table in a file"
         )
+
+
+def _refuse(context: typer.Context, use: str, *options: str) -> None:
+    for option in options:
+        if context.params[option] is not None:
+            raise DeformerError(f"--{option} applies only to {use}")
 
 
 @app.command()

@@ -37,7 +37,7 @@ def score(
     if data and examples:
         raise DeformerError("--examples applies to the job's test split; with DATA, every example is scored")
     x = read_examples(data) if data else None
-    _check_output(out, (".csv",), data)
+    check_output(out, (".csv",), data)
     if x is None:
         rows = _score_test_split(Job(folder, predictor.spec.kind), predictor, examples)
         write_table(out, list(rows[0]), (row.values() for row in rows))
@@ -72,16 +72,22 @@ def _score_test_split(job: Job, predictor: Predictor, examples: int | None) -> l
 
 def sample(predictor: Predictor, n: int, given: Path | None, out: Path | None, seed: int) -> None:
     known = read_examples(given) if given else None
+    check_output(out, (".csv", ".npy"), given)
+    write_draws(draw(predictor, n, known, seed), predictor.spec, n, out)
+
+
+def draw(predictor: Predictor, n: int, known: np.ndarray | None, seed: int | None) -> np.ndarray:
+    """`n` examples, or `n` completions of each known one, the first one's first."""
     spec = predictor.spec
-    _check_output(out, (".csv", ".npy", ".png") if spec.kind == "image" else (".csv", ".npy"), given)
     if known is None:
         x = predictor.sample(n, seed=seed).numpy()
     else:
         x = predictor.impute(known, draws=n, seed=seed).numpy()
         x = x.reshape(n, -1, *spec.shape).swapaxes(0, 1).reshape(-1, *spec.shape)
-    if spec.levels:
-        x = x.round().astype(np.min_scalar_type(spec.levels - 1))
+    return x.round().astype(np.min_scalar_type(spec.levels - 1)) if spec.levels else x
 
+
+def write_draws(x: np.ndarray, spec: ModelSpec, n: int, out: Path | None) -> None:
     if out and out.suffix.lower() == ".npy":
         with atomic_write(out) as file:
             np.save(file, x)
@@ -115,17 +121,21 @@ def read_examples(path: Path) -> np.ndarray:
     return np.array(x, dtype=np.float32 if x.itemsize <= 4 else np.float64)
 
 
+def as_text(name: str) -> str:
+    """The apostrophe keeps a spreadsheet from running a name as a formula."""
+    return "'" * name.lstrip().startswith(("=", "+", "-", "@")) + name
+
+
 def write_table(out: Path | None, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write CSV to `out`, or to standard output."""
     with atomic_write(out) if out else nullcontext(sys.stdout.buffer) as file:
-        writer = csv.writer(codecs.getwriter("utf-8")(file), lineterminator="\n")
-        # The apostrophe keeps a spreadsheet from running a name as a formula.
-        writer.writerow("'" * name.lstrip().startswith(("=", "+", "-", "@")) + name for name in header)
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n")
+        writer.writerow(map(as_text, header))
         writer.writerows(rows)
         file.flush()
 
 
-def _check_output(out: Path | None, suffixes: tuple[str, ...], source: Path | None) -> None:
+def check_output(out: Path | None, suffixes: tuple[str, ...], source: Path | None) -> None:
     """Before the work, which can take hours. None of a job's own files has one of these suffixes."""
     if out is None:
         return

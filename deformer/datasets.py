@@ -112,7 +112,7 @@ def independent_nll(data: Dataset) -> float:
 # Images
 
 
-def _hold_out(images: np.ndarray, train_prop: float) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(images: np.ndarray, train_prop: float) -> tuple[np.ndarray, np.ndarray]:
     if not (0 < train_prop < 1 and (cut := int(train_prop * len(images)))):
         raise DeformerError(
             f"train_prop must be between 0 and 1 and leave images in both splits, not {train_prop}"
@@ -123,7 +123,7 @@ def _hold_out(images: np.ndarray, train_prop: float) -> tuple[np.ndarray, np.nda
 
 def _mnist(train_prop: float) -> Dataset:
     *published, test = _bits("mnist", "binarized_mnist_{}.amat", "binarized_mnist")
-    train, valid = _hold_out(np.concatenate(published).reshape(-1, 28, 28), train_prop)
+    train, valid = hold_out(np.concatenate(published).reshape(-1, 28, 28), train_prop)
     source = "binarized MNIST (Larochelle and Murray 2011)"
     test = test.reshape(-1, 28, 28)
     return Dataset("mnist", train, valid, test, 2, protocol={"source": source, "train_prop": train_prop})
@@ -137,7 +137,7 @@ def _cifar10(train_prop: float) -> Dataset:
     else:
         images, test = fetch(source, _read_cifar10_subset)
         print(f"note: {source} stands in for {archive}: a smoke run, not the benchmark", file=sys.stderr)
-    train, valid = _hold_out(images, train_prop)
+    train, valid = hold_out(images, train_prop)
     data = Dataset("cifar10", train, valid, test, 256, protocol={"source": source, "train_prop": train_prop})
     data.protocol["subset"] = source != archive
     return data

@@ -75,17 +75,48 @@ class RoundedLogistics(Distribution):
         draws = self.means + self.scales * torch.rand_like(self.means).logit(eps=1e-7)
         return self._round(draws.gather(-1, component)[..., 0])
 
+    def share_below(self, value: Tensor) -> Tensor:
+        """Before rounding."""
+        return (self.log_weights.exp() * ((value[..., None] - self.means) / self.scales).sigmoid()).sum(-1)
+
     @property
     def median(self) -> Tensor:
-        def cdf(value: Tensor) -> Tensor:
-            return (self.log_weights.exp() * ((value[..., None] - self.means) / self.scales).sigmoid()).sum(
-                -1
-            )
-
-        return self._round(_bisect(cdf, self.means.amin(-1), self.means.amax(-1)))
+        return self._round(_bisect(self.share_below, self.means.amin(-1), self.means.amax(-1)))
 
     def _round(self, value: Tensor) -> Tensor:
         return (value + 0.5).floor().clamp(0, self.top)
+
+
+class SpikesAndSlopes(Distribution):
+    """Levels from a softmax over `logits`, with the log-odds `odds`, and otherwise from `slopes`."""
+
+    def __init__(self, odds: Tensor, logits: Tensor, slopes: RoundedLogistics) -> None:
+        super().__init__(odds.shape, validate_args=False)
+        self.odds, self.logits, self.slopes = odds, logits, slopes
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        spikes = self.logits.log_softmax(-1).gather(-1, value.long()[..., None])[..., 0]
+        return torch.logaddexp(spikes + self.odds, self.slopes.log_prob(value)) - F.softplus(self.odds)
+
+    def sample(self, sample_shape: object = ()) -> Tensor:
+        upto = self.logits.softmax(-1).cumsum(-1)
+        spikes = torch.searchsorted(upto, (1 - torch.rand_like(self.odds))[..., None] * upto[..., -1:])
+        return (
+            spikes[..., 0]
+            .float()
+            .where(torch.rand_like(self.odds) < self.odds.sigmoid(), self.slopes.sample())
+        )
+
+    @property
+    def median(self) -> Tensor:
+        upto, share, top = self.logits.softmax(-1).cumsum(-1), self.odds.sigmoid(), self.slopes.top
+        low, high = torch.zeros_like(share), torch.full_like(share, top)
+        for _ in range(top.bit_length()):
+            middle = ((low + high) / 2).floor()
+            spikes = upto.gather(-1, middle.long()[..., None])[..., 0]
+            below = (self.slopes.share_below(middle + 0.5).lerp(spikes, share) < 0.5) & (middle < high)
+            low, high = (middle + 1).where(below, low), high.where(below, middle)
+        return high
 
 
 class Histogram(Distribution):

@@ -15,9 +15,14 @@ if TYPE_CHECKING:
 def load(folder: str | Path, device: str | torch.device | None = None) -> "Predictor | TableModel":
     """Open a job folder's best model, on CUDA when there is one unless `device` says otherwise.
 
-    The model of a user's table takes and returns data frames, and any other model arrays.
+    The model of a user's table takes and returns data frames, and any other model arrays. A model of
+    images takes pictures and their files too.
     """
     predictor = storage.load(folder, device)
+    if predictor.spec.kind == "image":
+        from deformer.images.model import ImageModel
+
+        return ImageModel(predictor.model).eval()
     if not predictor.spec.table:
         return predictor
     from deformer.tables.model import TableModel

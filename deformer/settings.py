@@ -14,7 +14,7 @@ from deformer import datasets
 from deformer.errors import DeformerError
 from deformer.scales import Scale
 
-FORMAT_VERSION = 2  # Version 1 lacks only the fields for users' tables, so it is read as it is.
+FORMAT_VERSION = 3  # Earlier versions only lack fields that have defaults, so they are read as they are.
 BUDGETS = ("max_steps", "max_epochs", "max_minutes")
 
 Kind = Literal["image", "tabular", "ardm", "csdi"]
@@ -69,6 +69,7 @@ class TrainSettings(Reading):
     """The `train` mapping. docs/jobs.md describes each key."""
 
     dataset: str
+    array: str | None = None  # Which array of a .npz or .h5 file holds the images.
     train_prop: Share = 0.98
     missing_ratio: Share = 0.1
     fold: Annotated[Count, Field(le=4)] = 0
@@ -119,6 +120,7 @@ class ModelSettings(Section):
     lookahead: Amount = 3.0
     members: Size = 1
     factors: Size = 16
+    anchored: bool = False
 
     @property
     def d_model(self) -> int:
@@ -142,7 +144,7 @@ _PAPER_MODEL_KEYS = ("mlp_layers", "nhead", "dim_feedforward", "num_layers", "dr
 _ONLY_IN_RECIPE = {
     "paper": {"mlp_layers", "idx_embed_dim", "mix_comps"},
     "tuned": {"width", "attention_layers", "neighbours", "bins", "cells_per_example", "lookahead"}
-    | {"members", "factors"},
+    | {"members", "factors", "anchored"},
 }
 _DATASETS = {
     "image": datasets.IMAGES,
@@ -150,6 +152,8 @@ _DATASETS = {
     "ardm": datasets.TABLES,
     "csdi": datasets.SERIES,
 }
+# The kinds whose `train.dataset` may be a path, and what it then names.
+_FILES = {"tabular": "a table", "image": "images, such as ./photos"}
 _TRAIN_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("paper", "tabular"): {"batch_size": 128},
     ("paper", "ardm"): {"batch_size": 128},
@@ -184,10 +188,14 @@ def find_job_file(folder: Path) -> Path:
     return present[0] if len(present) == 1 and not named.exists() else named
 
 
-def is_table_file(dataset: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> bool:
-    """Whether `train.dataset` is the path of a user's table. No benchmark's name has a dot or a slash."""
+def is_data_file(dataset: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> bool:
+    """Whether `train.dataset` is the path of a user's data. No benchmark's name has a dot or a slash."""
     is_path = isinstance(dataset, str) and any(mark in dataset for mark in "./\\")
-    return kind == "tabular" and is_path and dataset not in own_datasets
+    return kind in _FILES and is_path and dataset not in own_datasets
+
+
+def is_table_file(dataset: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> bool:
+    return kind == "tabular" and is_data_file(dataset, kind, own_datasets)
 
 
 def read_job(
@@ -214,9 +222,12 @@ def check_job(
     if not isinstance(job, dict) or not all(isinstance(job.get(s) or {}, dict) for s in ("train", "model")):
         raise DeformerError("a job holds two mappings, `train` and `model`, with their keys indented")
     train, model = dict(job.get("train") or {}), dict(job.get("model") or {})
-    if from_file := is_table_file(train.get("dataset"), kind, own_datasets):
+    from_file = is_data_file(train.get("dataset"), kind, own_datasets)
+    # One of the original's job files may name other images, and keeps its own model and budget.
+    papers = kind == "image" and (model.get("recipe") == "paper" or "mlp_layers" in model)
+    if from_file and not papers:
         model = {"recipe": "tuned"} | (defaults or {}).get("model", {}) | model
-        # Until the table is read its budget is unknown. A budget of the user's own replaces it.
+        # Until the data is read its budget is unknown. A budget of the user's own replaces it.
         budgeted = any(train.get(key) is not None for key in BUDGETS)
         sized = (defaults or {}).get("train", {"max_steps": 0})
         train = {key: value for key, value in sized.items() if not (budgeted and key in BUDGETS)} | train
@@ -227,7 +238,8 @@ def check_job(
         train = _TUNED_TRAINING | {"schedule": "linear" if budget else "plateau"} | train
 
     names = _DATASETS[kind] + own_datasets
-    problems = list(_file_problems(model) if from_file else _benchmark_problems(train, model, kind, names))
+    problems = list(_file_problems(model, kind) if from_file else _name_problems(train, kind, names))
+    problems += _misplaced_keys(train, model, kind, from_file)
     problems += _recipe_problems(model, kind, recipe)
     try:
         settings = JobSettings.model_validate(job | {"train": train, "model": model})
@@ -241,19 +253,30 @@ def check_job(
     return settings
 
 
-def _file_problems(model: dict[str, Any]) -> Iterator[str]:
+def _file_problems(model: dict[str, Any], kind: Kind) -> Iterator[str]:
+    if kind == "image":
+        return
     if model["recipe"] == "paper":
         yield "model.recipe: a table in a file needs `tuned`; the paper's model takes no gaps or categories"
     if str(model.get("attention_layers", 0)) != "0":
         yield "model.attention_layers: the model of a table in a file has none"
 
 
-def _benchmark_problems(
-    train: dict[str, Any], model: dict[str, Any], kind: Kind, names: tuple[str, ...]
-) -> Iterator[str]:
+def _name_problems(train: dict[str, Any], kind: Kind, names: tuple[str, ...]) -> Iterator[str]:
     if "dataset" in train and train["dataset"] not in names:
-        choices = ", ".join(names) + " or the path of a table" * (kind == "tabular")
+        choices = ", ".join(names) + (f" or the path of {_FILES[kind]}" if kind in _FILES else "")
         yield f"train.dataset: the {kind} model takes {choices}, not {train['dataset']!r}"
+
+
+def _misplaced_keys(
+    train: dict[str, Any], model: dict[str, Any], kind: Kind, from_file: bool
+) -> Iterator[str]:
+    if "anchored" in model and kind != "image":
+        yield "model.anchored applies only to images"
+    if "array" in train and not (from_file and kind == "image"):
+        yield "train.array applies only to images in a file"
+    if from_file and kind != "image":
+        return
     if "members" in model and kind != "csdi":
         yield "model.members applies only to series, and to a table in a file"
     keys = [f"train.{key}" for key in train if key in Reading.model_fields] + ["model.factors"] * (
@@ -300,6 +323,7 @@ class ModelSpec(Section):
     settings: ModelSettings
     # Weights that began in the original expect its unscaled inputs, and no floor under their deviations.
     imported: bool = False
+    own_images: bool = False  # Fitted to a user's images, so arrays are read as those were.
 
     def safe_precision(self, precision: Precision) -> Precision:
         """Imported weights grew up in float32, on raw inputs that make large activations."""

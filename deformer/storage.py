@@ -16,6 +16,7 @@ from deformer.files import atomic_write
 from deformer.inference import Predictor, seeded
 from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
 from deformer.tuned import TunedImage, TunedTabular
+from deformer.tuned_anchored import AnchoredImage
 from deformer.tuned_mixed import TunedMixed
 from deformer.tuned_series import TunedSeries
 
@@ -41,6 +42,8 @@ def default_device() -> torch.device:
 def build_model(spec: ModelSpec, seed: int = 2010) -> Model:
     """A new model with random weights."""
     with seeded(seed, torch.device("cpu")):
+        if spec.settings.anchored:
+            return AnchoredImage(spec)
         return TunedMixed(spec) if spec.scales else MODELS[spec.settings.recipe, spec.kind](spec)
 
 

@@ -39,15 +39,21 @@ class TunedDensity(DensityModel):
         self, values: Tensor, order: Tensor, known: Tensor | None = None, cache: Cache | None = None
     ) -> Distribution:
         done, positions = cache.cells if cache else 0, _positions(order)
-        x = values.new_zeros(len(order), self.n_cells).scatter_(1, order, values)
-        rank = order.new_full(x.shape, NEVER).scatter_(1, order, positions)
-        seen, mask = positions[:, done:], None
-        if known is not None:
-            seen = seen.minimum(known[:, None])
-            mask = positions[:, None] <= seen[..., None] if self.transformer.attending else None
+        x, rank, seen = self._arrange(values, order, known, done)
+        masked = known is not None and self.transformer.attending
+        mask = positions[:, None] <= seen[..., None] if masked else None
         tokens = self.context(x, rank, order[:, done:], seen)
         encoded = self.transformer(tokens, mask, cache=cache, reveal=self._reveal(values, order, done))
         return self.head(encoded, order[:, done:])
+
+    def _arrange(
+        self, values: Tensor, order: Tensor, known: Tensor | None, done: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`x`, `rank` and `seen`, as a context takes them, for the cells from `done` on."""
+        positions = _positions(order)
+        x = values.new_zeros(len(order), self.n_cells).scatter_(1, order, values)
+        rank = order.new_full(x.shape, NEVER).scatter_(1, order, positions)
+        return x, rank, positions[:, done:] if known is None else positions[:, done:].minimum(known[:, None])
 
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
         positions = _positions(order)
@@ -96,20 +102,27 @@ class TunedImage(TunedDensity):
     context: ImageContext
 
     def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec, *self._parts(spec))
+        self.lookahead = nn.Linear(spec.settings.width, len(self.context.offsets))
+        nn.init.zeros_(self.lookahead.weight)
+
+    @staticmethod
+    def _parts(spec: ModelSpec) -> tuple[ImageContext, nn.Module]:
         assert spec.levels is not None
         width = spec.settings.width
         head = DiscreteHead(width, 2) if spec.levels == 2 else IntensityHead(width, spec.levels)
-        super().__init__(spec, ImageContext(spec), head)
-        self.lookahead = nn.Linear(width, len(self.context.offsets))
-        for layer in (head, self.lookahead):
-            nn.init.zeros_(layer.weight)
+        nn.init.zeros_(head.weight)
+        return ImageContext(spec), head
 
     def _cell_losses(self, encoded: Tensor, x: Tensor, rank: Tensor, cells: Tensor) -> Tensor:
+        guesses = self._guesses(encoded, *self.context.around(x, rank, cells), rank.gather(1, cells))
+        return super()._cell_losses(encoded, x, rank, cells) + guesses
+
+    def _guesses(self, encoded: Tensor, values: Tensor, ranks: Tensor, seen: Tensor) -> Tensor:
         """In training, a token also guesses its hidden neighbours: many lessons for the price of one."""
-        values, ranks = self.context.around(x, rank, cells)
         logits = self.lookahead(encoded)
         closeness = torch.softmax(-self.context.offsets.square().sum(1) / 8, dim=0)
-        hidden = (ranks >= rank.gather(1, cells).short()[..., None]) & (ranks != NEVER)
+        hidden = (ranks >= seen.short()[..., None]) & (ranks != NEVER)
         # This has the gradient of their cross-entropy, and adds nothing to the value, which stays an NLL.
         slope = (
             (logits.detach().sigmoid() - values)
@@ -117,7 +130,7 @@ class TunedImage(TunedDensity):
             * (self.spec.settings.lookahead * closeness).to(logits.dtype)
         )
         extra = (slope * logits).sum(-1)
-        return super()._cell_losses(encoded, x, rank, cells) + (extra - extra.detach())
+        return extra - extra.detach()
 
 
 class TunedTabular(TunedDensity):

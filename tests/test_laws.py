@@ -18,6 +18,7 @@ from deformer.settings import ModelSettings, ModelSpec
 PAPER = {"mlp_layers": [8, 16], "idx_embed_dim": 4, "mix_comps": 3, "dropout": 0.1}
 TUNED = {"recipe": "tuned", "width": 16, "neighbours": 2, "bins": 8, "members": 2, "dropout": 0.1}
 RECIPES = {"paper": PAPER} | {f"tuned{n}": TUNED | {"attention_layers": n} for n in range(3)}
+ANCHORED = {"anchored": TUNED | {"anchored": True}}
 DATA = {
     "bits": ("image", (2, 2), 2),
     "colour": ("image", (3, 1, 2), 3),
@@ -26,6 +27,7 @@ DATA = {
     "ardm": ("ardm", (4,), None),
 }
 DENSITIES = [(r, d) for r in RECIPES for d in DATA if r == "paper" or d != "ardm"]
+DENSITIES += [("anchored", "bits"), ("anchored", "colour")]
 DISCRETE = [(r, d) for r, d in DENSITIES if DATA[d][2]]
 
 
@@ -42,7 +44,7 @@ def examples(spec, n):
 def make(recipe, kind, shape, levels=None, **changes):
     """A model with noise on every weight: zero-initialised layers would hide a leak."""
     settings = ModelSettings(
-        **{"nhead": 2, "dim_feedforward": 24, "num_layers": 2} | RECIPES[recipe] | changes
+        **{"nhead": 2, "dim_feedforward": 24, "num_layers": 2} | (RECIPES | ANCHORED)[recipe] | changes
     )
     model = build_model(ModelSpec(kind=kind, shape=shape, levels=levels, settings=settings))
     model.prepare(examples(model.spec, 50).view(-1, *shape))
@@ -163,8 +165,23 @@ def test_every_parameter_learns(recipe, data):
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
-@pytest.mark.parametrize("recipe", ["tuned0", "tuned1"])
-@pytest.mark.parametrize("data", ["bits", "flags", "numbers"])
+def test_an_anchored_pixel_of_256_levels_sums_to_one_and_draws_as_it_scores():
+    model, order = make("anchored", "image", (3, 3, 3), 256), random_orders(1, 27).expand(256, -1)
+    values = examples(model.spec, 1).repeat(256, 1)
+    values[:, 20] = torch.arange(256)
+    with torch.no_grad():
+        predicted = model(values, order)
+        shares = predicted.log_prob(values)[:, 20].exp()
+        draws = torch.cat([predicted.sample()[:, 20] for _ in range(20)])
+    assert shares.sum() == pytest.approx(1, abs=1e-4)
+    assert predicted.median[0, 20] == (shares.cumsum(0) < 0.5).sum()
+    assert (draws.long().bincount(minlength=256) / len(draws) - shares).cumsum(0).abs().max() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("recipe", "data"),
+    [*itertools.product(["tuned0", "tuned1"], ["bits", "flags", "numbers"]), ("anchored", "bits")],
+)
 def test_the_loss_on_sampled_cells_is_unbiased(recipe, data):
     model = make(recipe, *DATA[data], cells_per_example=2)
     x, order = examples(model.spec, 1), random_orders(1, 4)

@@ -1,0 +1,1 @@
+"""Users' images: their files, the model that is fitted to them, and its commands."""

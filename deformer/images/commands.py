@@ -1,0 +1,187 @@
+"""What the commands do with a user's images."""
+
+import json
+import math
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from deformer.errors import DeformerError
+from deformer.files import atomic_write, check_has_folder, check_not_input
+from deformer.images.formats import ARRAYS, LOSSLESS, PICTURES
+from deformer.images.pictures import check_lossless, encode
+from deformer.images.reading import read_images
+from deformer.images.values import Images
+
+if TYPE_CHECKING:
+    from deformer.images.model import ImageModel
+
+
+def fit(data: Path, out: Path, array: str | None, keys: dict[str, Any]) -> None:
+    images = read_images(data, array)  # Before torch is imported, so that a refusal comes at once.
+    from deformer import fitting
+    from deformer.images.fitting import ImageSet
+
+    found = ImageSet(images)
+    del images
+    _tell_notes(found.notes)
+    content = fitting.job_content("image", data, {"array": array} | keys, found.defaults)
+    _tell(f"Fitting {found.describe()}. The log is {out / fitting.LOG}.")
+    model = fitting.run_in_folder(out, "image", content, found.run)
+    _tell(f"{_report(model.results, model.model.n_cells)}\nThe model is in {out}.")
+
+
+def _report(results: dict[str, Any], cells: int) -> str:
+    bits, error = (results[key]["nll"] / cells / math.log(2) for key in ("test", "standard_errors"))
+    protocol = results["protocol"]
+    split = "held-out" if "test_rows" in protocol else "test"
+    return (
+        f"{bits:.4f} +/- {error:.4f} bits per dimension on {protocol['test_examples']:,} of "
+        f"{protocol['test_size']:,} {split} images, after {results['steps']:,} steps."
+    )
+
+
+def score(
+    folder: Path,
+    model: "ImageModel",
+    data: Path | None,
+    out: Path | None,
+    array: str | None,
+    orders: int | None,
+    examples: int | None,
+) -> None:
+    from deformer.commands import as_text, check_output, write_table
+    from deformer.training.checkpoints import RESULTS
+
+    if examples:
+        raise DeformerError("--examples applies to a benchmark's test split")
+    if data is None:
+        if out or array or orders or not (folder / RESULTS).exists():
+            raise DeformerError("name the images to score: deformer score MODEL DATA")
+        try:
+            print(_report(json.loads((folder / RESULTS).read_bytes()), model.model.n_cells))
+        except (ValueError, KeyError, TypeError):
+            raise DeformerError(f"{folder / RESULTS} is damaged") from None
+        return
+    check_output(out, (".csv",), data)
+    images = model.read(data, array=array)
+    _tell_notes(images.notes)
+    bits = model.bits_per_dim(images, orders or 1)
+    rows = zip(map(as_text, images.names), (f"{each:.5f}" for each in bits), strict=True)
+    write_table(out, ["image", "bits_per_dim"], rows)
+    _tell(f"Mean: {bits.mean():.4f} bits per dimension over {len(bits):,} image(s).")
+
+
+def sample(model: "ImageModel", n: int, given: Path | None, out: Path | None, seed: int) -> None:
+    from deformer.commands import check_output, draw, read_examples, write_draws
+
+    to_folder = out is not None and (out.is_dir() or not out.suffix)
+    if out and to_folder:
+        check_not_input(out, given)
+        _check_folder(out)
+    else:
+        check_output(out, (".csv", ".npy", ".png"), given)
+    known = None
+    if given:
+        known = model.values(given).numpy() if model.reads_as_images(given) else read_examples(given)
+    x = draw(model, n, known, seed)
+    if out and to_folder:
+        paths = [out / f"sample_{index:0{len(str(len(x) - 1))}}.png" for index in range(len(x))]
+        _check_not_inputs(paths, [given])
+        _write(dict(zip(paths, model.pictures(x), strict=True)))
+    else:
+        write_draws(x, model.spec, n, out)
+
+
+def impute(
+    data: Path,
+    folder: Path | None,
+    out: Path | None,
+    mask: Path | None,
+    array: str | None,
+    estimate: str,
+    draws: int | None,
+    seed: int,
+) -> None:
+    from deformer import ImageModel, load
+
+    if folder is None or out is None:
+        raise DeformerError("in-painting needs a model from `deformer fit`, and an output: give -m and -o")
+    if estimate != "median":
+        raise DeformerError(f"--estimate {estimate} applies only to tables")
+    if not isinstance(model := load(folder), ImageModel):
+        raise DeformerError(f"{data} holds images, and {folder} is not a model of images")
+    is_array = data.is_file() and data.suffix.lower() in ARRAYS
+    to_folder = not is_array and (data.is_dir() or out.is_dir() or (draws or 1) > 1)
+    check_not_input(out, mask)
+    if to_folder:
+        _check_folder(out)
+    elif not is_array:
+        check_lossless(out)
+    elif out.is_dir() or out.suffix.lower() != ".npy":
+        raise DeformerError(f"{out}: for an array, -o must name a .npy file")
+    check_has_folder(out)
+
+    images = model.read(data, mask, array)
+    _tell_notes(images.notes)
+    if mask is None and not images.unknown.any():
+        raise DeformerError(f"{data} has no transparent or NaN pixels: say what to fill with --mask")
+    paths = _paths_in(out, images, data, mask, draws) if to_folder else [out]
+    filled = model.inpaint(images, draws=draws, seed=seed)
+    if is_array:
+        with atomic_write(out) as file:
+            np.save(file, filled)
+    else:
+        pictures = filled if draws is None else [picture for each in filled for picture in each]
+        _write(dict(zip(paths, pictures, strict=True)))
+    _tell(f"Pixels filled: {images.unknown.any(1).sum():,} in {len(images.names):,} image(s).")
+
+
+def _paths_in(out: Path, images: Images, data: Path, mask: Path | None, draws: int | None) -> list[Path]:
+    """Each picture keeps its name, and its format if that is lossless."""
+    endings = [f"_draw{number}" for number in range(1, draws + 1)] if draws and draws > 1 else [""]
+    paths = [
+        out
+        / name.with_name(name.stem + ending + (name.suffix if name.suffix.lower() in LOSSLESS else ".png"))
+        for ending in endings
+        for name in map(Path, images.names)
+    ]
+    ((commonest, count),) = Counter(paths).most_common(1)
+    if count > 1:
+        raise DeformerError(f"two pictures in {data} would both be written to {commonest}: rename one")
+    _check_not_inputs(paths, [mask] if out.exists() and out.samefile(data) else [mask, data])
+    return paths
+
+
+def _check_not_inputs(paths: list[Path], sources: list[Path | None]) -> None:
+    files = [file for source in sources if source for file in (source, *source.rglob("*"))]
+    inputs = {file.resolve() for file in files}
+    if taken := next((path for path in paths if path.resolve() in inputs), None):
+        raise DeformerError(f"{taken} is an input: choose another folder for -o")
+
+
+def _check_folder(out: Path) -> None:
+    if not out.is_dir() and (out.exists() or out.suffix.lower() in (*PICTURES, *ARRAYS)):
+        raise DeformerError(f"{out}: for several pictures, -o must name a folder")
+    check_has_folder(out)
+
+
+def _write(pictures: dict[Path, Image.Image]) -> None:
+    """All are encoded first, so that one that cannot be leaves nothing behind."""
+    for path, content in {path: encode(picture, path) for path, picture in pictures.items()}.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(content)
+
+
+def _tell_notes(notes: list[str]) -> None:
+    for note in notes:
+        _tell(f"note: {note}")
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)

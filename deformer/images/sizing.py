@@ -1,0 +1,47 @@
+"""The default job for a set of images. Budgets are in steps, so that a seed fixes the result."""
+
+import math
+
+import numpy as np
+
+from deformer.settings import Defaults
+
+# What suits sets of these many values in all. Sizes between them are interpolated.
+VALUES = [10_000, 100_000, 1_000_000, 10_000_000, 50_000_000]
+BY_VALUES = {
+    "max_steps": [100, 300, 800, 2000, 4000],
+    "batch_size": [16, 16, 32, 48, 64],
+    "width": [32, 64, 96, 160, 192],
+    "num_layers": [2, 2, 3, 3, 4],
+}
+SCORED_VALUES = 150_000  # In a validation, and in each order of the test.
+MAX_HELD_OUT = 1000
+
+
+def defaults_for(images: int, shape: tuple[int, ...], levels: int) -> Defaults:
+    cells = math.prod(shape)
+    size = {
+        key: round(math.exp(np.interp(math.log(images * cells), np.log(VALUES), np.log(values))))
+        for key, values in BY_VALUES.items()
+    }
+    held_out = min(max(images // 10, 1), MAX_HELD_OUT)
+    width, batch = 32 * round(size["width"] / 32), 8 * round(size["batch_size"] / 8)
+    train = {
+        "train_prop": (images - held_out + 0.5) / images,
+        "batch_size": batch,
+        "learning_rate": 0.006,
+        "weight_decay": 0.05,
+        "max_steps": size["max_steps"],
+        "epoch_steps": math.ceil(size["max_steps"] / 5),
+        "eval_examples": SCORED_VALUES // cells,
+    }
+    model = {
+        "recipe": "tuned",
+        "anchored": levels > 2,
+        "width": width,
+        "dim_feedforward": 5 * width // 2,
+        "num_layers": size["num_layers"],
+        "neighbours": min(2 if len(shape) == 3 else 5, max(max(shape[-2:]) // 4, 1)),
+        "cells_per_example": 48,
+    }
+    return {"train": train, "model": model}

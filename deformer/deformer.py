@@ -175,15 +175,30 @@ class SeriesModel(Model):
         """Predict `x[asked]` from the other cells of (batch, hours, variables) that are not NaN."""
         raise NotImplementedError
 
-    def losses(self, x: Tensor, hidden: Tensor) -> Tensor:
-        """The quantile loss of each hidden cell, or of a random share of them."""
+    def losses(self, x: Tensor, hidden: Tensor, share: Tensor | None = None) -> Tensor:
+        """The quantile loss of each hidden cell; for a tuned model, of a random `share` of them."""
         return self(x, hidden).pinball(x[hidden])
+
+    def padded_losses(
+        self, x: Tensor, hidden: Tensor, share: Tensor, room: tuple[int, int]
+    ) -> tuple[Tensor, Tensor]:
+        """The same in fixed shapes, for a GPU: losses (batch, slots), and which of them are real.
+
+        room: the most observed cells and the most hidden ones that an example has.
+        """
+        raise NotImplementedError
 
 
 def series_cells(x: Tensor, asked: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Example, whether asked, hour and variable of each cell that has a token; asked cells come first."""
     example, visible, hour, variable = torch.stack([asked, ~asked & ~x.isnan()], dim=1).nonzero(as_tuple=True)
     return example, visible == 0, hour, variable
+
+
+def series_slots(x: Tensor, asked: Tensor, slots: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Flat cells (batch, slots), asked ones first and then visible ones; and which are of each sort."""
+    sort, cells = (~asked * (1 + x.isnan())).flatten(1).sort(stable=True)
+    return cells[:, :slots], sort[:, :slots] == 0, sort[:, :slots] == 1
 
 
 class DEformerCSDI(SeriesModel):
@@ -210,3 +225,19 @@ class DEformerCSDI(SeriesModel):
             tokens[~query] = self.mlps["obs"](x[example, hour, variable][~query, None], identity[~query])
         encoded = self.transformer.encode_sets(tokens, example, query, queries_visible=True)
         return self.final_layer(encoded, variable[query])
+
+    def padded_losses(
+        self, x: Tensor, hidden: Tensor, share: Tensor, room: tuple[int, int]
+    ) -> tuple[Tensor, Tensor]:
+        (cells, query, visible), read = series_slots(x, hidden, room[0]), slice(room[1])
+        values, hour, variable = (
+            x.flatten(1).gather(1, cells).nan_to_num(),
+            cells // x.shape[2],
+            cells % x.shape[2],
+        )
+        identity = torch.cat([hour[..., None] / self.hour_scale, self.idx_embedding(variable)], dim=2)
+        tokens = self.mlps["unobs"](identity).where(
+            query[..., None], self.mlps["obs"](values[..., None], identity)
+        )
+        encoded = self.transformer.encode_padded(tokens, query | visible, read)
+        return self.final_layer(encoded, variable[:, read]).pinball(values[:, read]), query[:, read]

@@ -146,4 +146,9 @@ class Encoder(nn.TransformerEncoder):
         queries = torch.zeros_like(real).index_put((real,), asked)
         seen = real if queries_visible else real & ~queries
         read = slice(round_up(int(queries.sum(1).max())))
-        return self(packed, seen[:, None] | (slots[:, None] == slots), read)[queries[:, read]]
+        return self.encode_padded(packed, seen, read)[queries[:, read]]
+
+    def encode_padded(self, tokens: Tensor, seen: Tensor, read: slice) -> Tensor:
+        """Encode (batch, slots, width). Each token sees itself, and the slots where `seen` is true."""
+        slots = torch.arange(tokens.shape[1], device=tokens.device)
+        return self(tokens, seen[:, None] | (slots[:, None] == slots), read)

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,6 +24,15 @@ def data_dir() -> Path:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file in an error: a full disk's does not."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` only once it is complete and on disk."""
     if path.is_char_device() or path.is_fifo():  # Such as /dev/stdout, which must not be replaced.
@@ -31,19 +40,20 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             yield stream
         return
     target = path.resolve()
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    # Processes on two nodes may share a folder and a process id.
+    partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
     try:
-        with partial.open("wb") as file:
+        with writing(path), partial.open("wb") as file:
             if target.is_file():  # A private file stays private.
                 shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+        with writing(path):
+            partial.replace(target)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # A read-only file system refuses even to remove what is not there.
+            partial.unlink()
 
 
 def write_json(path: Path, content: object) -> None:

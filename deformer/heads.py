@@ -8,7 +8,7 @@ from torch.distributions import Distribution
 from deformer.distributions import Bits, GaussianMixture, Histogram, Levels, Quantiles, RoundedLogistics
 from deformer.embeddings import hat_basis
 from deformer.encoder import round_up
-from deformer.precision import float32
+from deformer.precision import fixed_shapes, float32
 
 MIN_DEVIATION = 1e-3  # In standardised units. Without it, a component collapses on a repeated value.
 
@@ -86,18 +86,28 @@ class ColumnBitHead(nn.Module):
         return Bits((tokens.float() * weights).sum(-1) + F.embedding(cells, self.bias)[..., 0])
 
 
-def deal(cells: Tensor) -> tuple[Tensor, Tensor, int]:
+def deal(cells: Tensor, total: int | None = None) -> tuple[Tensor, Tensor, int]:
     """Deal tokens to their columns, so that one batched product serves all of them.
 
     Returns the column of each hand, each token's slot, and how many slots a hand has. A column with far
     more tokens than the others gets several hands, or they would all be padded to its size.
+    Given the `total` number of columns, a GPU deals without telling the host, into about twice the slots.
     """
-    columns, group, sizes = cells.unique(return_inverse=True, return_counts=True)
-    room = round_up(min(int(sizes.max()), 2 * len(cells) // len(columns)))
+    columns = None
+    if total and fixed_shapes(cells.device):
+        group, sizes = cells, cells.new_zeros(total).index_add_(0, cells, torch.ones_like(cells))
+        room = round_up(len(cells) // total + 1)
+    else:
+        columns, group, sizes = cells.unique(return_inverse=True, return_counts=True)
+        room = round_up(min(int(sizes.max()), 2 * len(cells) // len(columns)))
     hands, by_column = (sizes + room - 1) // room, group.argsort(stable=True)
     place = torch.empty_like(group).scatter_(0, by_column, torch.arange(len(group), device=cells.device))
     offsets = (hands.cumsum(0) - hands) * room - (sizes.cumsum(0) - sizes)
-    return columns.repeat_interleave(hands), place + offsets[group], room
+    if columns is not None:
+        return columns.repeat_interleave(hands), place + offsets[group], room
+    # Each column leaves at most one hand part empty. Hands that nobody needs go to the last column.
+    hand = torch.arange(len(cells) // room + min(len(sizes), len(cells)), device=cells.device)
+    return torch.searchsorted(hands.cumsum(0)[:-1], hand, right=True), place + offsets[group], room
 
 
 class HistogramHead(nn.Module):
@@ -118,7 +128,7 @@ class HistogramHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(columns, bins))
 
     def forward(self, tokens: Tensor, cells: Tensor) -> Distribution:
-        columns, slot, room = deal(cells.flatten())
+        columns, slot, room = deal(cells.flatten(), len(self.bias))
         dealt = tokens.new_zeros(len(columns) * room, tokens.shape[-1]).index_copy_(
             0, slot, tokens.flatten(0, -2)
         )

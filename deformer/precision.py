@@ -33,6 +33,12 @@ def working_dtype(like: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else like.dtype
 
 
+def fixed_shapes(device: torch.device) -> bool:
+    """Whether to pad to sizes that the data cannot change. To learn a size from a tensor, the host must wait
+    for a GPU and a compiled graph must break. A plain CPU gets it for free, and would pay for the padding."""
+    return device.type != "cpu" or torch.compiler.is_compiling()
+
+
 def batch_values(device: torch.device) -> int:
     """Activations in a batch of predictions. On a CPU, what stays in the processor's cache runs fastest."""
     return 2**27 if device.type == "cuda" else 2**22

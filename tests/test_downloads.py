@@ -3,6 +3,7 @@
 import hashlib
 import io
 import socket
+import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -178,3 +179,26 @@ def test_a_read_only_folder_still_works(server, folder, monkeypatch, capsys):
     read = downloads.cached(lambda file: np.frombuffer(file.read(), np.uint8))
     assert downloads.fetch("table.data", read, server.url).tobytes() == TEXT
     assert "table.data is not kept" in capsys.readouterr().err
+
+
+def test_an_archive_cannot_reach_outside_itself(folder, tmp_path, monkeypatch):
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    (tmp_path / "secret").write_text("secret")
+    with tarfile.open(folder / "set-a.tar.gz", "w:gz") as archive:
+        for name in ("../132539.txt", str(tmp_path / "132540.txt")):
+            member = tarfile.TarInfo(name)
+            member.size = len(TEXT)
+            archive.addfile(member, io.BytesIO(TEXT))
+        link = tarfile.TarInfo("set-a/132541.txt")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "secret")
+        archive.addfile(link)
+    with zipfile.ZipFile(folder / "individual+household+electric+power+consumption.zip", "w") as archive:
+        archive.writestr("../household_power_consumption.txt", TEXT)
+    before = sorted(tmp_path.rglob("*"))
+    for name, file in (("physionet", r"set-a\.tar\.gz"), ("power", r"consumption\.zip")):
+        with pytest.raises(DeformerError, match=f"cannot use .*{file}"):
+            datasets.load(name)
+    assert sorted(tmp_path.rglob("*")) == before
+    with (folder / "set-a.tar.gz").open("rb") as file:
+        assert [content for _, content in downloads.tar_members(file, r"\d{6}\.txt")] == [TEXT, TEXT]

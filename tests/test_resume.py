@@ -203,6 +203,14 @@ def test_a_new_rate_is_logged_and_keeps_adams_state(job, capsys):
     assert checkpoint(job)["optimizer"][0]["step"] == 4
 
 
+def test_a_change_to_how_the_model_trains_is_logged(job, capsys):
+    run(job, max_steps=1)
+    run(job, max_steps=2, model={"dropout": 0.3})
+    assert "model.dropout changed from 0.1 to 0.3.\n" in capsys.readouterr().out
+    run(job, max_steps=2, model={"dropout": 0.3})
+    assert "changed" not in capsys.readouterr().out
+
+
 def test_less_patience_cuts_the_rate_before_it_stops(job):
     run(job, max_epochs=3, patience=9, hooks=[validation_losses(1)])
     run(job, patience=1, hooks=[validation_losses(1)])

@@ -45,7 +45,7 @@ def test_each_script_trains_its_model(job, launch, kind):
     write_job(job, kind, max_steps=2)
     launch(kind, "job", data=made_up(kind))
     names = {"job.yaml", "best_params.pth", "model.json", "checkpoint.pth", "metrics.jsonl", "results.json"}
-    assert {path.name for path in job.iterdir()} - {".lock"} == names
+    assert {path.name for path in job.iterdir() if "tfevents" not in path.name} - {".lock"} == names
     assert deformer.load(job).spec.kind == kind
     scores = {"mae", "rmse", "crps"} if kind == "csdi" else {"nll", "nll_ensemble"}
     assert json.loads((job / "results.json").read_text())["standard_errors"].keys() == scores

@@ -2,6 +2,7 @@
 
 `checkpoint.pth` alone is that state. It is written before `best_params.pth`, and holds the same weights
 whenever they are the best, so a kill between the two is mended on the next start.
+Of several processes, only the leader touches these files, and it hands the others what it reads.
 """
 
 import dataclasses
@@ -10,14 +11,16 @@ import itertools
 import json
 import math
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from deformer import storage
 from deformer.deformer import Model
 from deformer.errors import DeformerError
-from deformer.files import CHECKPOINT, METRICS, RESULTS, atomic_write, write_json
+from deformer.files import CHECKPOINT, METRICS, RESULTS, atomic_write, write_json, writing
 from deformer.settings import FORMAT_VERSION
+from deformer.training.curves import Curves
 from deformer.training.job import Job
 from deformer.training.optimizers import Optimizer
 from deformer.training.report import say
@@ -31,12 +34,28 @@ class Checkpoints:
     def __init__(self, job: Job, model: Model, optimizer: Optimizer, data_digest: str) -> None:
         self.job, self.folder, self.model, self.optimizer = job, job.folder, model, optimizer
         self.data_digest, self.results_file = data_digest, job.folder / RESULTS
+        self.processes = job.processes
         self.changed_keys: set[str] = set()
 
     def restore(self) -> Progress:
         """Resume, or continue from weights that came without a checkpoint, or start afresh."""
+        views = self.processes.gather(
+            (self.job.settings, self.model.spec.model_dump_json(), self.data_digest)
+        )
+        if odd := [rank for rank, view in enumerate(views) if view != views[0]]:
+            raise DeformerError(
+                f"process {odd[0]} has another job file, model or data than process 0: every node must "
+                "see the same experiments folder, and the same data"
+            )
+        progress, self.changed_keys = self.processes.from_leader(lambda: (self._restore(), self.changed_keys))
+        moments = [tensor for state in self.optimizer.state for tensor in state.values()]
+        self.processes.copy_from_leader([*self.model.state_dict().values(), *moments])
+        self.curves = Curves(self.folder, progress.step + 1)
+        return progress
+
+    def _restore(self) -> Progress:
         if (self.folder / CHECKPOINT).exists():
-            progress = self._resume(storage.read_tensors(self.folder / CHECKPOINT))
+            progress = self._resume(self._read_checkpoint())
         else:
             progress = self._adopt_weights()
         spec_file, spec = self.folder / storage.SPEC, self.model.spec.model_dump(mode="json")
@@ -54,12 +73,15 @@ class Checkpoints:
         return progress
 
     def save(self, progress: Progress) -> None:
+        if not self.processes.leads:
+            return
         weights = self.model.state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise diverged("weights are", progress.step)
         state = {
             "format_version": FORMAT_VERSION,
             "settings": self.job.settings.train.model_dump(),
+            "model_settings": self.job.settings.model.model_dump(),
             "data_digest": self.data_digest,
             "imported": self.model.spec.imported,
             "progress": dataclasses.asdict(progress),
@@ -71,20 +93,52 @@ class Checkpoints:
             storage.write_weights(self.folder, self.model)
 
     def load_best(self) -> None:
+        self.processes.from_leader(self._load_best)
+        self.processes.copy_from_leader(self.model.state_dict().values())
+
+    def read_results(self) -> dict[str, Any] | None:
+        path = self.results_file
+        try:
+            return self.processes.from_leader(
+                lambda: json.loads(path.read_bytes()) if path.exists() else None
+            )
+        except ValueError:
+            raise DeformerError(f"{path} is damaged: delete it, and the job will be tested again") from None
+
+    def write_results(self, results: dict[str, Any] | None) -> None:
+        """None removes them."""
+        if self.processes.leads and results:
+            write_json(self.results_file, results)
+        elif self.processes.leads:
+            # The trial file finds a read-only folder now, and not at the first save.
+            with writing(self.folder), tempfile.TemporaryFile(dir=self.folder):
+                self.results_file.unlink(missing_ok=True)
+
+    def _load_best(self) -> None:
         saved = storage.read_model(self.folder)
         if saved is None:
             raise self._best_is_gone()
         storage.load_weights(self.model, saved[1], self.folder)
 
-    def record(self, progress: Progress, **metrics: float | None) -> None:
+    def record(self, progress: Progress, **metrics: float) -> None:
+        if not self.processes.leads:
+            return
         line = {
             "step": progress.step,
             "epoch": progress.epoch,
             "seconds": round(progress.seconds, 3),
         } | metrics
-        with (self.folder / METRICS).open("a") as file:
+        with writing(self.folder / METRICS), (self.folder / METRICS).open("a") as file:
             file.write(json.dumps(line) + "\n")
             progress.metrics_bytes = file.tell()
+        with writing(self.curves.path):
+            self.curves.add(progress.step, metrics)
+
+    def _read_checkpoint(self) -> dict[str, Any]:
+        try:
+            return storage.read_tensors(self.folder / CHECKPOINT)
+        except DeformerError as error:
+            raise DeformerError(f"{error}. Restore it, or delete it to go on from the best weights") from None
 
     def _best_is_gone(self) -> DeformerError:
         return DeformerError(
@@ -119,6 +173,10 @@ class Checkpoints:
         say(f"Resuming at step {progress.step}, in epoch {progress.epoch}.")
         for key, (old, new) in changes.items():
             say(f"train.{key} changed from {old} to {new}.")
+        for key, old in state.get("model_settings", {}).items():
+            if old != (new := getattr(self.job.settings.model, key)):
+                say(f"model.{key} changed from {old} to {new}.")
+                changes[key] = old, new
         if "learning_rate" in changes:
             progress.rate_cuts = progress.stale_epochs = 0
         self.changed_keys = set(changes)
@@ -128,7 +186,7 @@ class Checkpoints:
         progress, path = Progress(), storage.weights_file(self.folder)
         if path is None:
             return progress
-        self.load_best()
+        self._load_best()
         kept = _keep_copy(path) if path.name == storage.WEIGHTS else path
         say(f"Continuing from the weights in {path.name}; the old file is kept as {kept.name}.")
         if (self.folder / METRICS).exists():

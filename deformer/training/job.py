@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,14 +11,16 @@ import yaml
 
 from deformer import datasets
 from deformer.errors import DeformerError
-from deformer.files import LOCK, atomic_write, experiments_dir, remove_partial_files
+from deformer.files import LOCK, atomic_write, experiments_dir, remove_partial_files, writing
 from deformer.settings import Kind, ModelSpec, check_job, find_job_file, is_table_file, read_job
+from deformer.training.processes import Processes, launched
 
 
 class Job:
     """Use as a context manager, which holds the folder's lock. `own_datasets` are further names to accept."""
 
     def __init__(self, folder: Path, kind: Kind, own_datasets: tuple[str, ...] = ()) -> None:
+        self.processes = Processes()
         self.folder, self.kind, self.file = folder, kind, find_job_file(folder)
         self.settings = read_job(self.file, kind, own_datasets)
         self.reads_table = is_table_file(self.settings.train.dataset, kind, own_datasets)
@@ -36,7 +39,10 @@ class Job:
     def from_command_line(
         cls, kind: Kind, own_datasets: tuple[str, ...] = (), default_job: str | None = None
     ) -> Self:
-        """Read `JOB [GPU]`. Without JOB, the job file text `default_job` runs under the kind's name."""
+        """Read `JOB [GPU]`. Without JOB, the job file text `default_job` runs under the kind's name.
+
+        Under torchrun, this also joins the other processes.
+        """
         parser = argparse.ArgumentParser(
             description="Train the job in $DEFORMER_EXPERIMENTS_DIR/JOB/JOB.yaml."
         )
@@ -46,10 +52,13 @@ class Job:
         if arguments.gpu is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = arguments.gpu
         folder = experiments_dir() / (arguments.job or kind)
-        if arguments.job is None and default_job and not find_job_file(folder).exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            find_job_file(folder).write_text(default_job)
-        return cls(folder, kind, own_datasets)
+        processes = launched()
+        with processes.one_message():
+            if arguments.job is None and default_job:
+                processes.from_leader(lambda: _write_if_absent(folder, default_job.encode()))
+            job = cls(folder, kind, own_datasets)
+        job.processes = processes
+        return job
 
     @classmethod
     def create(cls, folder: Path, kind: Kind, content: dict[str, Any]) -> Self:
@@ -60,24 +69,35 @@ class Job:
             raise DeformerError(
                 f"{path} is a different job: run it with its script, or choose another folder with -o"
             )
-        if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                file.write(text)
+        _write_if_absent(folder, text)
         return cls(folder, kind)
 
     def __enter__(self) -> Self:
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise DeformerError(f"another process is already running the job in {self.folder}") from None
-        remove_partial_files(self.folder)
+        with ExitStack() as stack:
+            stack.enter_context(self.processes.one_message())
+            stack.callback(self._lock.release)
+            self.processes.from_leader(self._take_folder)
+            self._held = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
+    def __exit__(self, *error: Any) -> None:
+        self._held.__exit__(*error)
+
+    def _take_folder(self) -> None:
+        with writing(self.folder):
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise DeformerError(f"another process is already running the job in {self.folder}") from None
+            remove_partial_files(self.folder)
 
     def load_data(self) -> datasets.Dataset:
+        """The leader goes first, so that a file is downloaded and prepared once."""
+        data = self._load_data() if self.processes.leads else None
+        self.processes.gather(None)
+        return data or self._load_data()
+
+    def _load_data(self) -> datasets.Dataset:
         train = self.settings.train
         return datasets.load(
             train.dataset, train_prop=train.train_prop, missing_ratio=train.missing_ratio, fold=train.fold
@@ -123,3 +143,10 @@ class Job:
             f"{self.file}: {key} was {before} when this job began and is now {now}; "
             "change it back, or start a new job"
         )
+
+
+def _write_if_absent(folder: Path, text: bytes) -> None:
+    if not (path := find_job_file(folder)).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(text)

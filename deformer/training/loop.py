@@ -1,30 +1,32 @@
 """The one training loop. It knows a model only through its task."""
 
 import copy
-import json
 import math
 import os
+import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from deformer.files import write_json
-from deformer.inference import reseed, seeded
-from deformer.precision import autocast, dtype_name
+from deformer.inference import seeded
+from deformer.precision import dtype_name
 from deformer.training import report
 from deformer.training.checkpoints import VALIDATION_KEYS, Checkpoints, diverged
+from deformer.training.gradients import Gradients, derived_seed
 from deformer.training.job import Job
+from deformer.training.memory import out_of_memory, send
 from deformer.training.optimizers import Optimizer
+from deformer.training.processes import Processes
 from deformer.training.report import duration, say
 from deformer.training.schedule import Schedule
 from deformer.training.signals import Interrupted, Signals
 from deformer.training.tasks import Task
 
+T = TypeVar("T")
 PROGRESS_SECONDS = 60  # Between plain progress lines, where there is no terminal.
 
 
@@ -35,42 +37,50 @@ def train(job: Job, task: Task) -> dict[str, Any]:
     """
     say(task.model)
     say(f"Parameters: {sum(parameter.numel() for parameter in task.model.parameters())}")
-    try:
-        with seeded(job.settings.train.seed, task.device), Signals() as signals:
-            return Loop(job, task, signals).run()
-    except Interrupted as stop:
-        say(f"Stopped by {stop.signal.name}. The state is saved: run the same command to resume.")
-        raise SystemExit(128 + stop.signal) from None
+    no_room = "outside a training step: free some, or choose smaller sizes under `model`"
+    with seeded(job.settings.train.seed, task.device), Signals() as signals, job.processes.one_message():
+        task.processes = job.processes
+        try:
+            with out_of_memory(no_room):
+                return Loop(job, task, signals).run()
+        except Interrupted as stop:
+            say(f"Stopped by {stop.signal.name}. The state is saved: run the same command to resume.")
+            raise SystemExit(128 + stop.signal) from None
+        finally:
+            task.processes = Processes()
 
 
 class Loop:
+    """Every process runs it, and all take the same turns: they share the leader's clock, and any signal."""
+
     def __init__(self, job: Job, task: Task, signals: Signals) -> None:
         self.job, self.task, self.signals, self.settings = job, task, signals, job.settings.train
+        self.processes = job.processes
         self.optimizer = Optimizer(list(task.model.parameters()), task.model.matrices(), self.settings)
-        self.precision = task.model.spec.safe_precision(self.settings.precision)
         self.schedule = Schedule(self.settings, len(task.train_data))
         self.checkpoints = Checkpoints(job, task.model, self.optimizer, task.data.digest())
         self.progress = self.checkpoints.restore()
-        self.clock = self.saved_at = self.reported_at = time.perf_counter()
+        self.gradients = Gradients(task, self.processes)
+        self.clock = self.saved_at = self.reported_at = self.processes.from_leader(time.perf_counter)
+        self.signal = 0
         self.shuffled: tuple[int, Tensor] | None = None
-        # Losses wait on the device, because reading one stalls a GPU.
-        self.unread: list[tuple[Tensor, int]] = []
+        # Each step's summed loss and count wait on the device, because reading them stalls a GPU.
+        self.unread: list[Tensor] = []
 
     def run(self) -> dict[str, Any]:
-        progress, results_file = self.progress, self.checkpoints.results_file
+        progress, checkpoints = self.progress, self.checkpoints
         finished = progress.validated_step == progress.step and self.schedule.stop_reason(progress)
-        if finished and results_file.exists() and not self.checkpoints.changed_keys:
+        if finished and not checkpoints.changed_keys and (results := checkpoints.read_results()):
             say(f"This job has finished: {finished}. Raise its budget to train on.")
-            self.checkpoints.load_best()
-            results = json.loads(results_file.read_bytes())
+            checkpoints.load_best()
         else:
             # Results of earlier weights or settings must not pass for those of this run.
-            results_file.unlink(missing_ok=True)
+            checkpoints.write_results(None)
             self._announce_device()
             reason = self._train_until_stop()
             say(f"Stopped: {reason}.")
-            results = self._test(reason)
-            write_json(results_file, results)
+            results = self.processes.gather(self._test(reason))[0]
+            checkpoints.write_results(results)
         report.say_scores(results)
         return results
 
@@ -97,10 +107,12 @@ class Loop:
     def _train_epoch(self) -> None:
         progress, epoch = self.progress, self.progress.epoch
         self.task.model.train()
-        bar = tqdm(total=self.schedule.epoch_steps, initial=progress.epoch_step, leave=False, disable=None)
+        hidden = None if self.processes.leads else True
+        bar = tqdm(total=self.schedule.epoch_steps, initial=progress.epoch_step, leave=False, disable=hidden)
         with bar:
             while progress.epoch == epoch and not self.schedule.stop_reason(progress):
-                self.signals.check()
+                if self.signal:
+                    raise Interrupted(self.signal)
                 if progress.epoch_step % 1000 == 0:
                     say(progress.epoch_step)
                 self._step()
@@ -110,15 +122,16 @@ class Loop:
                     say(f"progress: step {progress.step} after {duration(progress.seconds)}")
                 if self.clock - self.saved_at > 60 * self.settings.checkpoint_minutes:
                     self._save()
+        self._read_losses()  # Which waits for a GPU's queue, so that its time counts as training.
+        progress.epoch_seconds += self._tick()
         say(f"epoch_time: {progress.epoch_seconds:.2f}")
 
     def _step(self) -> None:
         progress, examples = self.progress, len(self.task.train_data)
-        rate = self.schedule.rate(progress)
+        rate, news = self.schedule.rate(progress), self.processes.largest(self._news)
         rows = self._shuffle()[progress.data_offset : progress.data_offset + self.settings.batch_size]
         # Every draw of a step follows from its number, so resuming needs no generator state.
-        reseed(self._seed(1, progress.step), self.task.device)
-        self.unread.append(self._backward(rows))
+        self.unread.append(self.gradients.compute(rows, derived_seed(self.settings.seed, 1, progress.step)))
         self.optimizer.step(rate)
 
         progress.step, progress.epoch_step = progress.step + 1, progress.epoch_step + 1
@@ -128,25 +141,19 @@ class Loop:
         fixed_steps = self.settings.epoch_steps
         if progress.epoch_step >= fixed_steps if fixed_steps else not progress.data_offset:
             progress.epoch, progress.epoch_step = progress.epoch + 1, 0
-        progress.epoch_seconds += self._tick()
+        progress.epoch_seconds += self._tick(news)
         # Often at first, for the learning curve, and at least every 100 steps.
         if progress.step % min(1 + progress.step // 20, 100) == 0 or len(self.unread) == 100:
             self._read_losses()
 
-    def _backward(self, rows: Tensor) -> tuple[Tensor, int]:
-        with autocast(self.precision, self.task.device):
-            total, count = self.task.loss(rows)
-        (total / count).backward()  # With a count of 0 the sum is empty, and no gradient reaches a weight.
-        return total.detach(), count
-
     def _read_losses(self) -> None:
         if not self.unread:
             return
-        progress, totals = self.progress, torch.stack([total for total, _ in self.unread]).tolist()
+        progress, (totals, counts) = self.progress, torch.stack(self.unread, dim=1).tolist()
         for index, total in enumerate(totals):
             if not math.isfinite(total):
                 raise diverged("training loss is", progress.step - len(totals) + index + 1)
-        count = float(sum(count for _, count in self.unread))
+        count = sum(counts)
         progress.loss_sum, progress.loss_count = sum(totals, progress.loss_sum), progress.loss_count + count
         self.unread.clear()
         if count:
@@ -154,10 +161,7 @@ class Loop:
             self.checkpoints.record(progress, train_loss=sum(totals) / count, rate=rate)
 
     def _validate(self) -> None:
-        self._read_losses()
-        progress = self.progress
-        with self.signals.interruptible():
-            loss = self.task.validate()
+        progress, loss = self.progress, self._evaluate(self.task.validate)
         if not math.isfinite(loss):
             raise diverged("validation loss is", progress.step)
         progress.last_valid_seconds = self._tick()
@@ -181,21 +185,34 @@ class Loop:
         self.checkpoints.record(progress, valid_loss=loss, rate=self.schedule.rate(progress))
         self._save()
 
+    def _evaluate(self, work: Callable[[], T]) -> T:
+        """All processes work, since a task may share it out or tune the model. The leader's result holds."""
+        try:
+            self.processes.copy_from_leader(self.task.model.buffers())  # Running statistics drift apart.
+            with self.signals.interruptible():
+                result = work()
+            return self.processes.from_leader(lambda: result)
+        except Interrupted as stop:
+            self.processes.parting_signal(stop.signal)
+            raise
+        except RuntimeError:
+            if signal := self.processes.parting_signal():  # Another process has left, but did not die.
+                raise Interrupted(signal) from None
+            raise
+
     def _rescore_best(self) -> None:
         """Losses on different validation examples cannot be compared, so the best weights get a new one."""
         if self.progress.best_step >= 0:
             latest = copy.deepcopy(self.task.model.state_dict())
             self.checkpoints.load_best()
-            with self.signals.interruptible():
-                self.progress.best_valid_loss = self.task.validate()
+            self.progress.best_valid_loss = self._evaluate(self.task.validate)
             self.task.model.load_state_dict(latest)
             self.progress.last_valid_seconds = self._tick()
 
     def _test(self, reason: str) -> dict[str, Any]:
         task, progress = self.task, self.progress
         self.checkpoints.load_best()
-        with self.signals.interruptible():
-            test = task.test()
+        test = self._evaluate(task.test)
         examples = {"valid_examples": len(task.valid_rows), "test_examples": len(task.test_rows)}
         sizes = {"dataset": task.data.name, "test_size": len(task.data.test)}
         return {
@@ -213,23 +230,37 @@ class Loop:
             "protocol": sizes | task.data.protocol | examples,
             "eval_precision": dtype_name(self.settings.eval_precision, task.device),
             "settings": self.job.settings.model_dump(mode="json"),
-            "hardware": report.hardware(task.device),
+            "hardware": report.hardware(task.device) | {"processes": self.processes.count},
             "versions": report.versions(),
         }
 
     def _announce_device(self) -> None:
+        device, count = self.task.device, self.processes.count
+        how = f"in {dtype_name(self.gradients.precision, device)}" + f", with {count} processes" * (count > 1)
+        if device.type == "cuda":
+            say(f"Training on {report.hardware(device)['name']}, {how}.")
+        else:
+            asked = os.environ.get("CUDA_VISIBLE_DEVICES")
+            wanted = f" (GPU {asked} was asked for)" if asked else ""
+            say(f"No CUDA device{wanted}: training on the CPU, {how}.")
+        if self.task.train_data.device.type != device.type:
+            say("The training data is too large for the GPU, and goes there batch by batch.")
+        if self.settings.batch_size < count:
+            say(
+                f"note: train.batch_size is {self.settings.batch_size}, so some processes have nothing to do."
+            )
+        if "SIGHUP" in os.environ.get("TORCHELASTIC_SIGNALS_TO_HANDLE", "") and not sys.stdout.isatty():
+            say("note: nohup protects torchrun only if it is given --signals-to-handle=SIGTERM,SIGINT.")
+        if device.type == "cpu" and count == 1 and not self.settings.compile:
+            self._estimate()
+
+    def _estimate(self) -> None:
         task, settings = self.task, self.settings
-        precision = dtype_name(self.precision, task.device)
-        if task.device.type == "cuda":
-            say(f"Training on {report.hardware(task.device)['name']}, in {precision}.")
-            return
-        asked = os.environ.get("CUDA_VISIBLE_DEVICES")
-        wanted = f" (GPU {asked} was asked for)" if asked else ""
-        say(f"No CUDA device{wanted}: training on the CPU, in {precision}.")
         probe = min(settings.batch_size, len(task.valid_rows))
-        rows = torch.arange(min(settings.batch_size, len(task.train_data)), device=task.device)
+        rows = torch.arange(min(settings.batch_size, len(task.train_data)))
         with self.signals.interruptible():
-            example, step = _time(lambda: task.validate(probe)) / probe, _time(lambda: self._backward(rows))
+            example = _time(lambda: task.validate(probe)) / probe
+            step = _time(lambda: self.gradients.compute(rows, 0))
         task.model.zero_grad()
         say(
             f"Estimates: validation {duration(example * len(task.valid_rows))}, "
@@ -243,23 +274,24 @@ class Loop:
     def _save(self) -> None:
         self._read_losses()
         self.checkpoints.save(self.progress)
-        self.saved_at = time.perf_counter()
+        self.saved_at = time.perf_counter() if self.processes.leads else math.inf
 
-    def _tick(self) -> float:
-        """Charge the time since the last tick to the budget, and return it."""
-        before, self.clock = self.clock, time.perf_counter()
+    def _news(self) -> list[float]:
+        return [time.perf_counter() if self.processes.leads else -math.inf, self.signals.received]
+
+    def _tick(self, news: Callable[[], list[float]] | None = None) -> float:
+        """Charge the time since the last tick to the budget, and return it. Also learn of any signal."""
+        before, (self.clock, signal) = self.clock, (news or self.processes.largest(self._news))()
         self.progress.seconds += self.clock - before
+        self.signal = int(signal)
         return self.clock - before
-
-    def _seed(self, *purpose: int) -> int:
-        return int(np.random.SeedSequence([self.settings.seed, *purpose]).generate_state(1)[0])
 
     def _shuffle(self) -> Tensor:
         data_pass = self.progress.data_pass
         if self.shuffled is None or self.shuffled[0] != data_pass:
-            generator = torch.Generator().manual_seed(self._seed(0, data_pass))
+            generator = torch.Generator().manual_seed(derived_seed(self.settings.seed, 0, data_pass))
             order = torch.randperm(len(self.task.train_data), generator=generator)
-            self.shuffled = data_pass, order.to(self.task.device)
+            self.shuffled = data_pass, send(order, self.task.train_data.device)
         return self.shuffled[1]
 
 

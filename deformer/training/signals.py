@@ -16,7 +16,7 @@ class Signals:
     """While entered, a signal waits for the next `check`, except inside `interruptible`."""
 
     def __init__(self) -> None:
-        self._received: int | None = None
+        self.received = 0
         self._at_once = False
         self._previous: dict[int, Any] = {}
 
@@ -33,13 +33,13 @@ class Signals:
             signal.signal(number, handler)
 
     def _receive(self, number: int, _frame: object) -> None:
-        self._received = number
+        self.received = number
         if self._at_once:
             self.check()
 
     def check(self) -> None:
-        if self._received is not None:
-            raise Interrupted(self._received)
+        if self.received:
+            raise Interrupted(self.received)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

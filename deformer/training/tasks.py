@@ -11,13 +11,18 @@ from torch import Tensor
 
 from deformer.datasets import Dataset
 from deformer.deformer import DensityModel, Model, SeriesModel
+from deformer.draws import part_of, uniform
 from deformer.errors import DeformerError
 from deformer.inference import Predictor, published_orders, random_orders, seeded
 from deformer.metrics import likelihood_scores, series_scores
+from deformer.precision import fixed_shapes
 from deformer.settings import TrainSettings
 from deformer.storage import default_device
+from deformer.training.memory import fits, out_of_memory, send
+from deformer.training.processes import Processes
 
 EVAL_SEED = 2010  # Not the job's seed, so that all jobs are scored on the same examples and orders.
+Loss = tuple[Tensor, int | Tensor]
 
 
 @dataclass
@@ -33,20 +38,35 @@ def eval_subset(examples: int, limit: int | None) -> np.ndarray:
 
 
 class Task(ABC):
+    """A task need not know of other processes: each gets a share of the batch, and all validate and test.
+
+    To save time there, score only `processes.share` of the examples, and `gather` the results.
+    """
+
     test_passes = 1  # Over the test examples, for the estimate of its duration.
+    processes = Processes()  # The loop puts the job's here while it runs.
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
         self.data, self.settings, self.device = data, settings, default_device()
         model.prepare(torch.from_numpy(data.train))
-        self.model = model.to(self.device)
-        self.train_data = torch.from_numpy(data.train).to(self.device)
+        with out_of_memory("for the weights: choose a freer GPU, or smaller sizes under `model`"):
+            self.model = model.to(self.device)
+        train = torch.from_numpy(data.train)
+        self.train_data = train.to(self.device) if fits(train, self.device) else train
         self.predictor = Predictor(model, settings.eval_precision)
         self.valid_rows = eval_subset(len(data.valid), settings.valid_examples or settings.eval_examples)
         self.test_rows = eval_subset(len(data.test), settings.eval_examples)
 
+    def examples(self, rows: Tensor) -> Tensor:
+        """On the device, even if `train_data` was too large to go there."""
+        return send(self.train_data[rows], self.device)
+
     @abstractmethod
-    def loss(self, rows: Tensor) -> tuple[Tensor, int]:
-        """The summed loss of these training examples, and the number of terms in the sum."""
+    def loss(self, rows: Tensor) -> Loss:
+        """The summed loss of these training examples, and the number of terms in the sum.
+
+        A count that depends on the data should stay a tensor, because reading it would stall a GPU.
+        """
 
     @abstractmethod
     def validate(self, limit: int | None = None) -> float:
@@ -67,34 +87,40 @@ class DensityTask(Task):
         super().__init__(model, data.off_grid() if tuned else data, settings)
         self.noise = torch.tensor(data.noise, device=self.device) if tuned and data.noise else None
         if self.noise is not None:
-            self.lowest = self.train_data.amin(0)
+            self.lowest = self.train_data.amin(0).to(self.device)
         self.test_passes = settings.ensemble_orders
         with seeded(EVAL_SEED, torch.device("cpu")):
             self.valid_orders = random_orders(len(self.valid_rows), model.n_cells)
 
-    def loss(self, rows: Tensor) -> tuple[Tensor, int]:
-        x = self.train_data[rows].flatten(1).float()
+    def loss(self, rows: Tensor) -> Loss:
+        x = self.examples(rows).flatten(1).float()
         if self.noise is not None:
             # Fixed noise would give each row a name by which to learn it by heart.
-            steps = ((x - self.lowest) / self.noise).floor() + torch.rand_like(x)
+            steps = ((x - self.lowest) / self.noise).floor() + uniform(x.shape, self.device)
             x = (self.lowest + steps * self.noise).where(self.noise > 0, x)
-        return self.model.loss(x, random_orders(len(x), self.model.n_cells, self.device)).sum(), len(x)
+        return self.model.loss(x, uniform(x.shape, self.device).argsort(dim=1)).sum(), len(x)
 
     def validate(self, limit: int | None = None) -> float:
-        log_probs = self.predictor.log_prob(
-            self.data.valid[self.valid_rows[:limit]], self.valid_orders[:limit]
-        )
-        return -log_probs.double().mean().item() / self.model.n_cells
+        rows, orders = self.valid_rows[:limit], self.valid_orders[:limit]
+        own = self.processes.share(len(rows))
+        log_probs = self.predictor.log_prob(self.data.valid[rows[own]], orders[own])
+        return -torch.cat(self.processes.gather(log_probs)).double().mean().item() / self.model.n_cells
 
     def test(self) -> TestReport:
-        x, by_order, by_cell = self.data.test[self.test_rows], [], []
+        x, by_order, by_cell = (
+            self.data.test[self.test_rows[self.processes.share(len(self.test_rows))]],
+            [],
+            [],
+        )
         for order in published_orders(self.model.n_cells, self.test_passes):
             log_probs = self.predictor.cell_log_probs(x, order).double()
             by_order.append(log_probs.sum(1))
-            by_cell.append(log_probs.mean(0))
-        scores, errors = likelihood_scores(torch.stack(by_order))
+            by_cell.append(log_probs.sum(0) / len(self.test_rows))
+        scores, errors = likelihood_scores(torch.cat(self.processes.gather(torch.stack(by_order)), dim=1))
         if self.data.columns:
-            by_column = (-torch.stack(by_cell[:10]).mean(0)).tolist()
+            by_column = (
+                -torch.stack(self.processes.gather(torch.stack(by_cell[:10]).mean(0))).sum(0)
+            ).tolist()
             scores["nll_by_column"] = dict(zip(self.data.columns, by_column, strict=True))
         if (self.data.levels or 0) > 2:
             scores["bits_per_dim"] = scores["nll"] / self.model.n_cells / math.log(2)
@@ -117,23 +143,36 @@ class SeriesTask(Task):
                 raise DeformerError(
                     f"no {split} series has a hidden cell: raise train.eval_examples or missing_ratio"
                 )
+        observed = torch.from_numpy((~np.isnan(data.train)).sum((1, 2)))
+        to_hide = (observed.double() * settings.missing_ratio).ceil().long()
+        self.to_hide, self.room = (
+            to_hide.to(self.train_data.device),
+            (int(observed.max()), int(to_hide.max())),
+        )
 
-    def loss(self, rows: Tensor) -> tuple[Tensor, int]:
-        if self.model.spec.settings.recipe == "paper":
-            rows = torch.randint_like(rows, len(self.train_data))  # The paper draws with replacement.
-        x = self.train_data[rows]
+    def loss(self, rows: Tensor) -> Loss:
+        settings, part = self.model.spec.settings, part_of(rows)
+        batch = part.batch
+        if settings.recipe == "paper":  # The paper draws with replacement.
+            generator = part.generator(batch.device)
+            batch = torch.randint(len(self.train_data), batch.shape, generator=generator, device=batch.device)
+        x, to_hide = self.examples(batch[part.own]), send(self.to_hide[batch], self.device)
         observed = ~x.isnan().flatten(1)
-        draws = torch.rand(observed.shape, device=self.device).masked_fill(~observed, 2)
-        count = (observed.sum(1, keepdim=True).double() * self.settings.missing_ratio).ceil().long()
-        threshold = draws.sort().values.gather(1, (count - 1).clamp(min=0))
+        draws = uniform(observed.shape, self.device).masked_fill(~observed, 2)
+        threshold = draws.sort().values.gather(1, (to_hide[part.own, None] - 1).clamp(min=0))
         hidden = (observed & (draws <= threshold)).view_as(x)
-        losses = self.model.losses(x, hidden)
+        share = settings.cells_per_example * len(batch) / to_hide.sum()
+        if fixed_shapes(self.device):
+            losses, real = self.model.padded_losses(x, hidden, share, self.room)
+            return losses.where(real, 0).sum(), real.sum()
+        losses = self.model.losses(x, hidden, share)
         return losses.sum(), len(losses)
 
     def _scores(self, x: np.ndarray, hidden: np.ndarray | None, rows: np.ndarray) -> TestReport:
         assert hidden is not None
-        x, hidden = x[rows], hidden[rows]
-        scores, errors = series_scores(self.predictor.quantiles(x, hidden), x, hidden)
+        x, hidden, own = x[rows], hidden[rows], self.processes.share(len(rows))
+        quantiles = torch.cat(self.processes.gather(self.predictor.quantiles(x[own], hidden[own])))
+        scores, errors = series_scores(quantiles, x, hidden)
         return TestReport(scores["mae"], scores, errors)
 
     def validate(self, limit: int | None = None) -> float:

@@ -1,0 +1,57 @@
+"""Random draws that do not depend on how a batch is split among processes and micro-batches.
+
+Each part draws for the whole batch, from the same seed, and keeps its own rows. Draws made without this
+module, such as dropout's, come from a seed of the part's own: they are as good, but differ with the split.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor
+
+
+class Part:
+    """The rows `batch[own]` of a step. Without a seed, draws come from torch's global generator."""
+
+    def __init__(self, batch: Tensor, own: slice = slice(None), seed: int | None = None) -> None:
+        self.batch, self.own, self.seed = batch, own, seed
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def generator(self, device: torch.device) -> torch.Generator | None:
+        """Gives every part of the step the same numbers."""
+        if self.seed is not None and device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(self.seed)
+        return self._generators.get(device)
+
+
+_PART: ContextVar[Part | None] = ContextVar("part", default=None)
+
+
+@contextmanager
+def drawing_for(part: Part) -> Iterator[None]:
+    token = _PART.set(part)
+    try:
+        yield
+    finally:
+        _PART.reset(token)
+
+
+def _current(examples: int) -> Part | None:
+    part = _PART.get()
+    return part if part and len(part.batch[part.own]) == examples else None
+
+
+def part_of(rows: Tensor) -> Part:
+    """Where the rows that a task was given lie in their step's batch."""
+    return _current(len(rows)) or Part(rows)
+
+
+def uniform(shape: Sequence[int], device: torch.device) -> Tensor:
+    """`torch.rand`, for a first axis that runs over the examples."""
+    if (part := _current(shape[0])) is None:
+        return torch.rand(shape, device=device)
+    return torch.rand((len(part.batch), *shape[1:]), device=device, generator=part.generator(device))[
+        part.own
+    ]

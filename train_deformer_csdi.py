@@ -1,4 +1,4 @@
-"""Train a DEformer to fill the gaps in PhysioNet's series.
+"""Train a DEformer to fill the gaps in PhysioNet's series, or in a file of your own.
 
     nohup python3 train_deformer_csdi.py [JOB [GPU]] > csdi.log &
 
@@ -13,14 +13,18 @@ from deformer.training.job import Job
 
 def main() -> None:
     with Job.from_command_line("csdi", default_job=recipes.text("paper/physionet")) as job:
-        series = job.load_data()
+        series = deformer.load_table(job) if job.reads_file else job.load_data()
         model = deformer.build_model(job.model_spec(series), job.settings.train.seed)
-        deformer.train(job, deformer.SeriesTask(model, series, job.settings.train))
-    print(
-        "Fold {fold}, missing ratio {missing_ratio}, trained on {train_size} patients.".format(
-            **series.protocol
+        task = deformer.TimelineTask if job.reads_file else deformer.SeriesTask
+        results = deformer.train(job, task(model, series, job.settings.train))
+    if job.reads_file:
+        print(deformer.TimeSeriesModel(model, results).report())
+    else:
+        print(
+            "Fold {fold}, missing ratio {missing_ratio}, trained on {train_size} patients.".format(
+                **series.protocol
+            )
         )
-    )
 
 
 if __name__ == "__main__":

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from deformer.tables.estimator import DEformerImputer
     from deformer.tables.fitting import load_table
     from deformer.tables.model import TableModel
+    from deformer.tables.series_model import TimeSeriesModel
     from deformer.training.loop import train
     from deformer.training.table_task import TableTask
     from deformer.training.tasks import DensityTask, SeriesTask
+    from deformer.training.timeline_task import TimelineTask
 
 # Names are imported on first use, so that help and errors in a job file need not wait for torch.
 _MODULES = {
@@ -30,6 +32,8 @@ _MODULES = {
     "SeriesTask": "training.tasks",
     "TableModel": "tables.model",
     "TableTask": "training.table_task",
+    "TimeSeriesModel": "tables.series_model",
+    "TimelineTask": "training.timeline_task",
     "build_model": "storage",
     "fit_images": "images.fitting",
     "load": "loading",
@@ -49,6 +53,8 @@ __all__ = [
     "SeriesTask",
     "TableModel",
     "TableTask",
+    "TimeSeriesModel",
+    "TimelineTask",
     "build_model",
     "fit_images",
     "load",

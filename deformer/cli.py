@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from deformer.settings import Reading
 
 app = typer.Typer(
-    help="Fill, score and sample your own tables and images with a DEformer, and reproduce its benchmarks.",
+    help="Fill, score and sample your own tables, series and images; reproduce the DEformer's benchmarks.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -36,9 +36,18 @@ Numeric = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read 
 Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Pass it through.")]
 Missing = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A spelling of a gap, such as -200.")]
 Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a row names the columns.")]
-DayFirst = Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 01/02/2024.")]
+DayFirst = Annotated[
+    bool | None,
+    typer.Option("--day-first/--month-first", " /--year-first", help="How to read 01/02/2024 and 24-01-31."),
+]
 Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")]
 Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text file, such as cp1252.")]
+Time = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Makes the rows a series. It may be Date,Time.")
+]
+Id = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Tells several series apart.")]
+Variable = Annotated[str | None, typer.Option(metavar="COLUMN", help="What a row of a long file measures.")]
+Value = Annotated[str | None, typer.Option(metavar="COLUMN", help="The measurement in a long file.")]
 Steps = Annotated[
     int | None, typer.Option(min=1, help="The training budget; by default it follows the size.")
 ]
@@ -86,12 +95,16 @@ def fit(
     day_first: DayFirst = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    time: Time = None,
+    id: Id = None,
+    variable: Variable = None,
+    value: Value = None,
     array: Array = None,
     steps: Steps = None,
     minutes: Minutes = None,
     seed: Seed = 0,
 ) -> None:
-    """Fit a model to a table or to images, and print how well it does on held-out data."""
+    """Fit a model to a table, series or images, and print how well it does on held-out data."""
     from deformer.images.formats import holds_images
 
     keys = {"max_steps": steps, "max_minutes": minutes, "seed": seed}
@@ -131,11 +144,15 @@ def impute(
     day_first: DayFirst = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    time: Time = None,
+    id: Id = None,
+    variable: Variable = None,
+    value: Value = None,
     steps: Steps = None,
     minutes: Minutes = None,
     seed: Seed = 0,
 ) -> None:
-    """Fill the gaps in a table, or in-paint images."""
+    """Fill the gaps in a table or series, or in-paint images."""
     from deformer.commands import find_model
     from deformer.images.formats import holds_images
 
@@ -148,9 +165,9 @@ def impute(
         return
     _refuse(context, "images", "mask", "array")
     from deformer.tables import commands
-    from deformer.tables.model import TableModel
+    from deformer.tables.frame_model import FrameModel
 
-    fitted = TableModel.load(find_model(model)) if model else None
+    fitted = FrameModel.load(find_model(model)) if model else None
     keys = {"max_steps": steps, "max_minutes": minutes, "seed": seed}
     commands.impute(data, fitted, out, _reading(context), keys, estimate, interval, draws, plot)
 
@@ -176,6 +193,10 @@ def score(
     day_first: DayFirst = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    time: Time = None,
+    id: Id = None,
+    variable: Variable = None,
+    value: Value = None,
 ) -> None:
     """Score each example in DATA, or the job's test split."""
     from deformer import ImageModel, Predictor, commands, load
@@ -222,6 +243,10 @@ def sample(
     day_first: DayFirst = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
+    time: Time = None,
+    id: Id = None,
+    variable: Variable = None,
+    value: Value = None,
 ) -> None:
     """Draw new examples, or completions of given ones."""
     from deformer import ImageModel, Predictor, commands, load

@@ -9,14 +9,14 @@ from deformer import storage
 from deformer.inference import Predictor
 
 if TYPE_CHECKING:
-    from deformer.tables.model import TableModel
+    from deformer.tables.frame_model import FrameModel
 
 
-def load(folder: str | Path, device: str | torch.device | None = None) -> "Predictor | TableModel":
+def load(folder: str | Path, device: str | torch.device | None = None) -> "Predictor | FrameModel":
     """Open a job folder's best model, on CUDA when there is one unless `device` says otherwise.
 
-    The model of a user's table takes and returns data frames, and any other model arrays. A model of
-    images takes pictures and their files too.
+    The model of a user's table or series takes and returns data frames, and any other model arrays.
+    A model of images takes pictures and their files too.
     """
     predictor = storage.load(folder, device)
     if predictor.spec.kind == "image":
@@ -25,6 +25,6 @@ def load(folder: str | Path, device: str | torch.device | None = None) -> "Predi
         return ImageModel(predictor.model).eval()
     if not predictor.spec.table:
         return predictor
-    from deformer.tables.model import TableModel
+    from deformer.tables.frame_model import FrameModel
 
-    return TableModel.load(Path(folder).expanduser(), predictor.model)
+    return FrameModel.load(Path(folder).expanduser(), predictor.model)

@@ -16,6 +16,7 @@ from deformer.scales import Scale
 
 FORMAT_VERSION = 3  # Earlier versions only lack fields that have defaults, so they are read as they are.
 BUDGETS = ("max_steps", "max_epochs", "max_minutes")
+SERIES_KEYS = ("time", "id", "variable", "value")
 
 Kind = Literal["image", "tabular", "ardm", "csdi"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -63,6 +64,15 @@ class Reading(Section):
     day_first: bool | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
+    # The columns of series: when and whose a row is, and in a long file, what it measures and the result.
+    time: Texts = ()
+    id: Texts = ()
+    variable: str | None = None
+    value: str | None = None
+
+    @property
+    def of_series(self) -> bool:
+        return any(getattr(self, key) for key in SERIES_KEYS)
 
 
 class TrainSettings(Reading):
@@ -153,7 +163,7 @@ _DATASETS = {
     "csdi": datasets.SERIES,
 }
 # The kinds whose `train.dataset` may be a path, and what it then names.
-_FILES = {"tabular": "a table", "image": "images, such as ./photos"}
+_FILES = {"tabular": "a table", "csdi": "a table of series", "image": "images, such as ./photos"}
 _TRAIN_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("paper", "tabular"): {"batch_size": 128},
     ("paper", "ardm"): {"batch_size": 128},
@@ -238,7 +248,7 @@ def check_job(
         train = _TUNED_TRAINING | {"schedule": "linear" if budget else "plateau"} | train
 
     names = _DATASETS[kind] + own_datasets
-    problems = list(_file_problems(model, kind) if from_file else _name_problems(train, kind, names))
+    problems = list(_file_problems(train, model, kind) if from_file else _name_problems(train, kind, names))
     problems += _misplaced_keys(train, model, kind, from_file)
     problems += _recipe_problems(model, kind, recipe)
     try:
@@ -253,9 +263,14 @@ def check_job(
     return settings
 
 
-def _file_problems(model: dict[str, Any], kind: Kind) -> Iterator[str]:
+def _file_problems(train: dict[str, Any], model: dict[str, Any], kind: Kind) -> Iterator[str]:
     if kind == "image":
         return
+    if kind == "csdi" and not train.get("time"):
+        yield "train.time is missing: it names the column of times"
+    for key in SERIES_KEYS if kind == "tabular" else ():
+        if train.get(key):
+            yield f"train.{key} applies to series, which train_deformer_csdi.py trains"
     if model["recipe"] == "paper":
         yield "model.recipe: a table in a file needs `tuned`; the paper's model takes no gaps or categories"
     if str(model.get("attention_layers", 0)) != "0":

@@ -15,6 +15,7 @@ from deformer.errors import DeformerError
 from deformer.files import atomic_write
 from deformer.inference import Predictor, seeded
 from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
+from deformer.timelines.model import TunedTimeline
 from deformer.tuned import TunedImage, TunedTabular
 from deformer.tuned_anchored import AnchoredImage
 from deformer.tuned_mixed import TunedMixed
@@ -44,7 +45,9 @@ def build_model(spec: ModelSpec, seed: int = 2010) -> Model:
     with seeded(seed, torch.device("cpu")):
         if spec.settings.anchored:
             return AnchoredImage(spec)
-        return TunedMixed(spec) if spec.scales else MODELS[spec.settings.recipe, spec.kind](spec)
+        if spec.scales:
+            return TunedTimeline(spec) if spec.kind == "csdi" else TunedMixed(spec)
+        return MODELS[spec.settings.recipe, spec.kind](spec)
 
 
 def load(folder: str | Path, device: str | torch.device | None = None) -> Predictor:

@@ -12,27 +12,15 @@ from torch import Tensor, nn
 from deformer.cache import Cache
 from deformer.deformer import DensityModel
 from deformer.distributions import Places
-from deformer.encoder import Encoder, round_up
+from deformer.encoder import round_up
 from deformer.factors import ALL_ROWS
 from deformer.heads import deal
+from deformer.members import member_encoder, member_matrices
 from deformer.mixed_context import Guesses, MixedContext, hats, knots_for
 from deformer.precision import batch_values
 from deformer.settings import ModelSpec
 
 FLOOR = 1e-4  # The share of each column's own distribution in a prediction, so that no value is impossible.
-
-
-class MemberLinear(nn.Module):
-    """A linear layer for each member. The first axis of the input runs through the members in turn."""
-
-    def __init__(self, members: int, inputs: int, outputs: int, std: float) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(members, outputs, inputs) * std)
-        self.bias = nn.Parameter(torch.zeros(members, 1, outputs))
-
-    def forward(self, x: Tensor) -> Tensor:
-        by_member = x.view(len(self.weight), -1, x.shape[-1])
-        return torch.baddbmm(self.bias, by_member, self.weight.mT).view(*x.shape[:-1], -1)
 
 
 class MixedHead(nn.Module):
@@ -81,13 +69,7 @@ class TunedMixed(DensityModel):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        settings = spec.settings
-        members, width, hidden = settings.members, settings.width, settings.dim_feedforward
-        self.context, self.transformer = MixedContext(spec), Encoder(settings)
-        for layer in self.transformer.layers:
-            layer.linear1 = MemberLinear(members, width, hidden, (3 * width) ** -0.5)
-            layer.linear2 = MemberLinear(members, hidden, width, 0.0)
-            layer.activation = F.relu  # In place, it would cost autograd a copy of the view.
+        self.context, self.transformer = MixedContext(spec), member_encoder(spec.settings)
         self.register_buffer("confidence", torch.ones(()))
         self.head = MixedHead(spec)
 
@@ -95,8 +77,7 @@ class TunedMixed(DensityModel):
         self.context.prepare(train)
 
     def matrices(self) -> list[Tensor]:
-        layers = (layer for layer in self.modules() if isinstance(layer, MemberLinear))
-        return [self.context.summary, *(layer.weight for layer in layers)]
+        return [self.context.summary, *member_matrices(self.transformer)]
 
     def batch_size(self, cells: int, contexts: int = 1) -> int:
         """Rows to predict at once, if each has this many asked cells and sets of visible ones."""

@@ -32,6 +32,7 @@ class Cells:
         self, frame: pd.DataFrame, columns: Sequence[Column], reading: Reading, partial: bool = False
     ) -> None:
         self.frame, self.columns = frame, columns
+        self.source = frame  # What the user gave, and gets back. A series may be rearranged into `frame`.
         self.names = match_names((column.name for column in columns), frame.columns)
         self.notes: list[str] = []
         self._others = list(frame.columns.difference(list(self.names.values()), sort=False))
@@ -57,6 +58,7 @@ class Cells:
                 self.gaps[:, self._modelled[column.name]] = parsed.gaps
             else:
                 self._constants[column.name] = parsed
+        self.unseen = np.isnan(self.values) & ~self.gaps
         self.notes += parser.notes + [
             f"column {column.name!r} had no values to learn from, so it cannot be learned or filled"
             for column in columns
@@ -81,7 +83,7 @@ class Cells:
             ]
 
     def _read_quantities(self, column: Column, series: pd.Series, parser: Parser) -> Parsed:
-        name, parsed = str(series.name), _parse(column, series, parser)
+        name, parsed = str(series.name), parse_fitted(column, series, parser)
         dtype: Any = series.dtype
         if (parsed.clock == "date", bool(parsed.clock)) != (column.clock == "date", bool(column.clock)):
             if parsed.gaps.all() and not parsed.notation:
@@ -148,6 +150,26 @@ class Cells:
                 frame[self.names[name]] = pd.Series(cells, frame.index, cells.dtype, copy=False)
         return frame
 
+    def copies(self, values: np.ndarray) -> pd.DataFrame:
+        """One after another, filled from (copies, rows, columns)."""
+        return self.filled(np.concatenate(values), np.tile(np.arange(values.shape[1]), len(values)))
+
+    def source_columns(self) -> Sequence[Column]:
+        """What is known of the types in `source`."""
+        return self.columns
+
+    def quantities(self) -> list[str]:
+        """The columns of `source` that can have an interval."""
+        return [self.names[column.name] for column in self.columns if column.modelled and not column.levels]
+
+    def greatest(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each row of `source`, the row and column in `values` of its cell with the greatest score."""
+        return np.arange(len(scores)), scores.argmax(1)
+
+    def totals(self, scores: np.ndarray) -> np.ndarray:
+        """For each row of `source`, the sum of its cells' scores."""
+        return scores.sum(1)
+
     def completed(self, values: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
         """A table like `new_frame`'s, in which the present cells of the frame's `rows` keep their values."""
         frame, given = new_frame(self.columns, values), self.frame.take(rows).reset_index(drop=True)
@@ -200,7 +222,7 @@ def typed_frame(frame: pd.DataFrame, columns: Sequence[Column], reading: Reading
         family = [names[column.name] + suffix for suffix in ("", "_low", "_high")]
         for name in frame.columns.intersection(family).difference(list({*names.values()} - {family[0]})):
             with suppress(DeformerError):  # A column that cannot be read safely stays the text that it is.
-                if _is_plain(parsed := _parse(column, frame[name], parser)):
+                if _is_plain(parsed := parse_fitted(column, frame[name], parser)):
                     cells = fills.typed(quantity(frame[name], parsed), parsed.values)
                     frame[name] = pd.Series(cells, frame.index, cells.dtype)
     return frame
@@ -216,7 +238,7 @@ def _is_plain(parsed: Parsed) -> bool:
     return not (isinstance(notation, Numerals) and notation.unit)
 
 
-def _parse(column: Column, series: pd.Series, parser: Parser) -> Parsed:
+def parse_fitted(column: Column, series: pd.Series, parser: Parser) -> Parsed:
     """A column that was fitted as numbers or dates."""
     missing = number_gaps(parser.reading).union(column.missing, [NONE] * (parser.reading.missing is None))
     if parsed := parse_typed(series, missing):

@@ -1,4 +1,4 @@
-"""What the commands do with a user's table."""
+"""What the commands do with a user's table or series."""
 
 import sys
 from pathlib import Path
@@ -9,14 +9,12 @@ from deformer.files import check_not_input
 from deformer.settings import Reading
 from deformer.tables import fitting
 from deformer.tables.columns import Cells
+from deformer.tables.frame_model import Estimate, FrameModel, check_request, check_room
 from deformer.tables.kinds import overrides
-from deformer.tables.model import Estimate, TableModel, check_request, check_room
 from deformer.tables.sheets import Sheet, check_output, read_sheet, write_frame
 
 
 def fit(data: Path, out: Path, reading: Reading, keys: dict[str, Any]) -> None:
-    if out.exists() and not out.is_dir():
-        raise DeformerError(f"{out} is a file, and a model is a folder")
     table = fitting.noted_table(read_sheet(data, reading), reading, _tell)
     model = fitting.fit_in_folder(table, data, keys, out)
     _tell(f"{model.report()}\nThe model is in {out}.")
@@ -24,7 +22,7 @@ def fit(data: Path, out: Path, reading: Reading, keys: dict[str, Any]) -> None:
 
 def impute(
     data: Path,
-    model: TableModel | None,
+    model: FrameModel | None,
     out: Path | None,
     reading: Reading,
     keys: dict[str, Any],
@@ -52,19 +50,18 @@ def impute(
         _check_numeric(reading, model)
         sheet, cells = _read(data, model, reading)
     filled = model.impute(cells, estimate=estimate, interval=interval, draws=draws, seed=keys["seed"])
-    sheet.write(filled, out, model.columns)
+    sheet.write(filled, out, cells.source_columns())
     fitting.tell_notes(cells.unfilled(), _tell)
     _tell(f"Gaps filled: {cells.count_fills():,}.")
     if plot:
         from deformer.figures import write_png
         from deformer.tables.plot import observed_and_filled
 
-        first = filled.iloc[: len(cells.values)]
-        values = Cells(first, model.columns, _with_fitted(reading, model)).values
+        values = model.cells(filled.iloc[: len(cells.source)], _with_fitted(reading, model)).values
         write_png(plot, observed_and_filled(model.modelled, values, cells.gaps))
 
 
-def score(model: TableModel, data: Path | None, out: Path | None, reading: Reading) -> None:
+def score(model: FrameModel, data: Path | None, out: Path | None, reading: Reading) -> None:
     if data is None:
         if out:
             raise DeformerError("-o applies to the scores of DATA")
@@ -78,7 +75,7 @@ def score(model: TableModel, data: Path | None, out: Path | None, reading: Readi
 
 
 def sample(
-    model: TableModel, n: int, given: Path | None, out: Path | None, seed: int, reading: Reading
+    model: FrameModel, n: int, given: Path | None, out: Path | None, seed: int, reading: Reading
 ) -> None:
     check_output(out)
     check_not_input(out, given)
@@ -88,16 +85,18 @@ def sample(
     write_frame(model.sample(n, given=cells, seed=seed), out)
 
 
-def _read(data: Path, model: TableModel, reading: Reading, partial: bool = False) -> tuple[Sheet, Cells]:
+def _read(data: Path, model: FrameModel, reading: Reading, partial: bool = False) -> tuple[Sheet, Cells]:
+    if reading.of_series and not model.reading.of_series:
+        raise DeformerError("the model is of a table, not of series: fit again with --time")
     reading = _with_fitted(reading, model)
-    sheet = read_sheet(data, reading, [column.name for column in model.columns])
+    sheet = read_sheet(data, reading, model.names)
     fitting.tell_notes(sheet.notes, _tell)
-    cells = Cells(sheet.frame, model.columns, reading, partial)
+    cells = model.cells(sheet.frame, reading, partial)
     fitting.tell_notes(cells.notes, _tell)
     return sheet, cells
 
 
-def _check_numeric(reading: Reading, model: TableModel) -> None:
+def _check_numeric(reading: Reading, model: FrameModel) -> None:
     """A fitted kind cannot change, so the option only lets words stay in a column of numbers or dates."""
     named = overrides([column.name for column in model.columns], reading)
     for column in model.columns:
@@ -107,7 +106,7 @@ def _check_numeric(reading: Reading, model: TableModel) -> None:
             )
 
 
-def _with_fitted(reading: Reading, model: TableModel) -> Reading:
+def _with_fitted(reading: Reading, model: FrameModel) -> Reading:
     given = reading.model_dump(exclude_defaults=True) | {"numeric": model.reading.numeric + reading.numeric}
     return model.reading.model_copy(update=given)
 

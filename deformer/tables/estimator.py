@@ -17,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.columns import Cells
-from deformer.tables.fitting import Table, fit
+from deformer.tables.fitting import fit, typed_table
+from deformer.tables.frame_model import Estimate, FrameModel, as_frame, check_request
 from deformer.tables.limits import check_copies
-from deformer.tables.model import Estimate, TableModel, as_frame, check_request
 
 Names = Sequence[str | int]
 Seed = int | np.random.RandomState | None
@@ -31,6 +31,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     estimate: "median" or "mean", for numbers. A category gets its likeliest level.
     categorical, numeric, ignore: columns to read that way, by name or position, or as a mask.
     missing: the values that are gaps, besides None, NaN, pd.NA and NaT.
+    time, id, variable, value: for series, the columns that the commands' options of these names give.
     max_steps, max_minutes: a budget in place of the one that follows the table's size.
     random_state: the same number gives the same model and the same draws.
     verbose: whether `fit` prints the log and `model_.report()` to standard error.
@@ -44,6 +45,10 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         numeric: Names = (),
         ignore: Names = (),
         missing: Sequence[str | float] | None = None,
+        time: str | int | Names = (),
+        id: str | int | Names = (),
+        variable: str | int | None = None,
+        value: str | int | None = None,
         max_steps: int | None = None,
         max_minutes: float | None = None,
         random_state: Seed = 0,
@@ -54,6 +59,10 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.numeric = numeric
         self.ignore = ignore
         self.missing = missing
+        self.time = time
+        self.id = id
+        self.variable = variable
+        self.value = value
         self.max_steps = max_steps
         self.max_minutes = max_minutes
         self.random_state = random_state
@@ -67,7 +76,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         check_request(self.estimate, None, None)
-        table = Table(self._frame(X, reset=True), self._reading())
+        table = typed_table(self._frame(X, reset=True), self._reading())
         _warn(table.notes, stacklevel=3)
         keys = {"max_steps": self.max_steps, "max_minutes": self.max_minutes, "seed": self._seed(None)}
         self.model_ = fit(table, keys, sys.stderr if self.verbose else None)
@@ -84,16 +93,16 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """`X` filled with the low end of each gap's central interval, and with its high end."""
         check_request(self.estimate, level, None)
         cells = self._cells(X)
-        low, high = self.model_.estimates(cells.values, cells.gaps, [(1 - level) / 2, (1 + level) / 2])
+        low, high = self.model_.estimates(cells, [(1 - level) / 2, (1 + level) / 2])
         return _like(X, cells.filled(low)), _like(X, cells.filled(high))
 
     def draws(self, X: Any, n_draws: int = 5, random_state: Seed = None) -> list[Any]:
-        """Completions of `X`, each with the gaps of a row drawn jointly."""
+        """Completions of `X`, each with its gaps drawn jointly."""
         check_request(self.estimate, None, n_draws)
         cells = self._cells(X)
         check_copies(n_draws, *cells.frame.shape)
-        drawn = self.model_.drawn(np.tile(cells.values, (n_draws, 1)), self._seed(random_state))
-        return [_like(X, cells.filled(values)) for values in np.split(drawn, n_draws)]
+        drawn = self.model_.drawn(cells, n_draws, self._seed(random_state))
+        return [_like(X, cells.filled(values)) for values in drawn]
 
     def score_samples(self, X: Any) -> np.ndarray:
         """Each row's log-likelihood in nats, with its gaps marginalised out."""
@@ -126,11 +135,11 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """Open what `save` or `deformer fit` wrote."""
-        model = TableModel.load(Path(folder).expanduser())
+        model = FrameModel.load(Path(folder).expanduser())
         imputer = cls().set_params(**model.description.imputer)
-        imputer.model_, imputer.n_features_in_ = model, len(model.columns)
+        imputer.model_, imputer.n_features_in_ = model, len(model.names)
         if model.description.named:
-            imputer.feature_names_in_ = np.array([column.name for column in model.columns], object)
+            imputer.feature_names_in_ = np.array(model.names, object)
         return imputer
 
     def _reading(self) -> Reading:
@@ -138,7 +147,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         known = list(getattr(self, "feature_names_in_", [f"x{n}" for n in range(count)]))
 
         def names(key: str) -> list[str]:
-            chosen = getattr(self, key)
+            chosen: Any = () if getattr(self, key) is None else getattr(self, key)
             chosen = [chosen] if isinstance(chosen, str | Integral) else list(chosen)
             if chosen and all(isinstance(each, bool | np.bool_) for each in chosen):
                 if len(chosen) != count:
@@ -150,7 +159,10 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 raise DeformerError(f"{key} names position {beyond[0]}, and X has {count} columns")
             return [known[each] if isinstance(each, Integral) else each for each in chosen]
 
-        overrides = {key: names(key) for key in ("categorical", "numeric", "ignore")}
+        overrides: dict[str, Any] = {
+            key: names(key) for key in ("categorical", "numeric", "ignore", "time", "id")
+        }
+        overrides |= {key: name for key in ("variable", "value") for name in names(key)}
         return Reading.model_validate(overrides | {"missing": self.missing})
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
@@ -168,7 +180,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _cells(self, X: Any, to_fill: bool = True) -> Cells:
         check_is_fitted(self)
-        frame = self._frame(X, reset=False).set_axis([column.name for column in self.model_.columns], axis=1)
+        frame = self._frame(X, reset=False).set_axis(self.model_.names, axis=1)
         cells = self.model_.read(frame)
         _warn(cells.notes + (cells.unfilled() if to_fill else []), stacklevel=4)
         return cells

@@ -293,7 +293,7 @@ def _labels(series: pd.Series, missing: Collection[str], reading: Reading, force
     is_nested = isinstance(series.iloc[int(cells.codes.argmax())], list | dict | set | bytes | np.ndarray)
     if is_nested or (not forced and is_free(str(series.name), cells)):
         return Column(name=fields["name"], kind="text", dtype=fields["dtype"])
-    levels = _levels(cells, merge="categories" not in fields)[:MAX_LEVELS]
+    levels = merged_levels(cells, merge="categories" not in fields)[:MAX_LEVELS]
     if len(levels) == MAX_LEVELS and "categories" in fields:
         fields["categories"] = filter(set(levels).__contains__, fields["categories"])
     if fields["dtype"] == "object" and not all(isinstance(cell, str) for cell in cells.cells):
@@ -302,7 +302,7 @@ def _labels(series: pd.Series, missing: Collection[str], reading: Reading, force
     return Column(kind="category" if len(levels) > 1 else "constant", levels=levels, **fields)
 
 
-def _levels(cells: Spellings, merge: bool) -> tuple[str, ...]:
+def merged_levels(cells: Spellings, merge: bool) -> tuple[str, ...]:
     """Each level in its commonest spelling. Ties go by the alphabet, so the rows' order does not matter."""
     counts: Counter[str] = Counter()
     spellings: dict[str, str] = {}

@@ -4,6 +4,7 @@ from deformer.errors import DeformerError
 
 MAX_COLUMNS = 2_000
 MAX_LEVELS = 256
+MAX_VARIABLES = 256  # Of series: each cell is told of all the others in its row.
 # A text table takes about eight times its size in memory, and the model's arrays come on top.
 MAX_BYTES = 500_000_000
 MAX_CELLS = 100_000_000
@@ -18,6 +19,14 @@ def check_bytes(size: int) -> None:
 def check_columns(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise DeformerError(f"the table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+
+def check_variables(variables: int) -> None:
+    if variables > MAX_VARIABLES:
+        raise DeformerError(
+            f"the series have {variables:,} variables, and the limit is {MAX_VARIABLES}: "
+            "leave some out, or give like ones a row each and name them with --id"
+        )
 
 
 def check_cells(cells: int, limit: int = MAX_CELLS) -> None:

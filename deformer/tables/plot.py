@@ -23,7 +23,7 @@ def observed_and_filled(columns: Sequence[Column], values: np.ndarray, gaps: np.
             axes.xaxis_date()
         elif column.clock:
             cells = cells / 3600
-            axes.set_xlabel("hours")
+            axes.set_xlabel("hours or minutes" if column.hours_or_minutes else "hours")
         if column.levels:
             names = [level[:LETTERS] for level in column.levels[:LEVELS]]
             edges = np.arange(len(names) + 1) - 0.5

@@ -1,4 +1,4 @@
-"""The default job for a table of a given size. Budgets are in steps, so that a seed fixes the result."""
+"""The default jobs for tables and series, by size. Budgets are in steps, so a seed fixes the result."""
 
 import math
 
@@ -16,13 +16,25 @@ BY_ROWS = {
     "num_layers": [2, 2, 2, 3, 3, 3],
     "bins": [12, 24, 48, 64, 96, 128],
 }
+# And what suits series with these many values in all.
+CELLS = [100, 3000, 100_000, 1_000_000, 20_000_000]
+BY_CELLS = {
+    "max_steps": [80, 300, 1200, 2400, 4000],
+    "batch_size": [128, 256, 512, 512, 1024],
+    "members": [8, 4, 1, 1, 1],
+    "width": [32, 48, 128, 160, 192],
+}
+
+
+def _interpolated(size: int, sizes: list[int], table: dict[str, list[int]]) -> dict[str, int]:
+    at = math.log(max(size, 1))
+    return {
+        key: round(math.exp(np.interp(at, np.log(sizes), np.log(values)))) for key, values in table.items()
+    }
 
 
 def defaults_for(rows: int, columns: int) -> Defaults:
-    size = {
-        key: round(math.exp(np.interp(math.log(rows), np.log(ROWS), np.log(values))))
-        for key, values in BY_ROWS.items()
-    }
+    size = _interpolated(rows, ROWS, BY_ROWS)
     # A wide table has more to teach in each row, and each of its columns costs weights of its own.
     breadth = max(columns / 12, 1)
     size["max_steps"] = round(size["max_steps"] * min(breadth, 2 if rows < 10_000 else 1))
@@ -48,3 +60,17 @@ def defaults_for(rows: int, columns: int) -> Defaults:
         "cells_per_example": round(3 * breadth**0.8),
     }
     return {"train": train, "model": model}
+
+
+def series_defaults(cells: int) -> Defaults:
+    size = _interpolated(cells, CELLS, BY_CELLS)
+    width = 16 * round(size["width"] / 16)
+    train = {
+        "batch_size": 32 * round(size["batch_size"] / 32),
+        "learning_rate": 0.01,
+        "weight_decay": 0.1,
+        "max_steps": size["max_steps"],
+        "epoch_steps": math.ceil(size["max_steps"] / 4),
+    }
+    model = {"recipe": "tuned", "width": width, "dim_feedforward": 2 * width, "num_layers": 2}
+    return {"train": train, "model": model | {"members": size["members"], "neighbours": 4}}

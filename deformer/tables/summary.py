@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from deformer.tables.columns import Column
+from deformer.tables.dates import Calendar
 from deformer.training.report import duration
 
-HEADER = ("column", "read as", "held-out error", "median's or mode's", "cells")
 
-
-def summary(columns: Sequence[Column], errors: dict[str, Any]) -> str:
-    rows: list[Sequence[str]] = [HEADER]
+def summary(columns: Sequence[Column], errors: dict[str, Any], baseline: str) -> str:
+    rows: list[Sequence[str]] = [("column", "read as", "held-out error", baseline, "cells")]
     for column in columns:
         figures = ["", "", ""]
         if found := errors.get(column.name):
@@ -30,6 +29,8 @@ def summary(columns: Sequence[Column], errors: dict[str, Any]) -> str:
 def _error(column: Column, error: float) -> str:
     if column.levels:
         return f"{error:.1%} wrong"
+    if column.hours_or_minutes:
+        return Calendar("[h]:%M").write(error)
     if column.kind == "date":
         return duration(error)
     return (

@@ -1,0 +1,100 @@
+"""The fitted model of a user's series."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from deformer.deformer import Model
+from deformer.errors import DeformerError
+from deformer.settings import Reading
+from deformer.tables import fills
+from deformer.tables.axes import Axes
+from deformer.tables.columns import Cells, Column
+from deformer.tables.frame_model import Description, Estimate, FrameModel, check_room, numbered
+from deformer.tables.series_cells import SeriesCells, Wide, series_cells
+from deformer.tables.spellings import match_names
+from deformer.timelines import predictions
+from deformer.timelines.model import TunedTimeline
+
+
+class SeriesDescription(Description):
+    names: tuple[str, ...]  # Of the frame's columns; in a long one, `columns` are its variables.
+    time: tuple[Column, ...]
+    id: tuple[str, ...]
+    variable: str | None
+    value: str | None
+    dated: bool  # Whether times are seconds, to which the calendar's cycles apply.
+    example: tuple[tuple[float, ...], ...]  # The cells of the time columns in a new series.
+
+
+class TimeSeriesModel(FrameModel):
+    model: TunedTimeline
+    description: SeriesDescription
+    baseline = "interpolation's"
+
+    def __init__(self, model: Model, results: dict[str, Any]) -> None:
+        super().__init__(model, results, described := SeriesDescription.model_validate(model.spec.table))
+        self.names = list(described.names)
+        axes = described.model_dump(include={"id", "variable", "value"})
+        self.reading = self.reading.model_copy(
+            update=axes | {"time": tuple(each.name for each in described.time)}
+        )
+
+    def cells(self, frame: pd.DataFrame, reading: Reading, partial: bool = False) -> SeriesCells:
+        if partial and not match_names(reading.id, frame.columns):
+            reading = reading.model_copy(update={"id": ()})
+        axes = Axes(frame, reading, self.description.time)
+        if (axes.series < 0).all():
+            raise DeformerError(f"no row has a time in {axes.time[0]!r}")
+        if axes.dated != self.description.dated:
+            raise DeformerError("the model's times and these are not both numbers or both dates")
+        variables = [column.name for column in self.columns]
+        return series_cells(Wide(frame, axes, variables), self.columns, reading, partial)
+
+    def estimates(self, cells: Cells, wanted: Sequence[Estimate | float]) -> np.ndarray:
+        series, data = _timeline(cells)
+        gaps = torch.from_numpy(series.gaps[series.wide.order])
+        return series.in_place(predictions.estimates(self.model, data, gaps, wanted))
+
+    def drawn(self, cells: Cells, copies: int, seed: int | None) -> np.ndarray:
+        series, data = _timeline(cells)
+        gaps = torch.from_numpy(series.gaps[series.wide.order])
+        return series.in_place(predictions.drawn(self.model, data, gaps, copies, seed))
+
+    def surprises(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        series, data = _timeline(cells)
+        surprise, expected = predictions.surprises(self.model, data)
+        return series.in_place(surprise, -np.inf), series.in_place(expected)
+
+    def log_prob(self, x: Any) -> np.ndarray:
+        """Each row's log-likelihood in nats given the earlier rows. They sum to that of their series."""
+        series, data = _timeline(self.read(x))
+        return series.totals(series.in_place(predictions.log_probs(self.model, data), 0))
+
+    def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
+        """`n` new series, numbered in `draw`; or `n` completions of `given`, which needs only its times."""
+        cells, _ = _timeline(self.read(self._example() if given is None else given, partial=True))
+        check_room(cells, None, n)
+        values = self.drawn(cells, n, seed)
+        if cells.wide.axes.variable:
+            return numbered(cells.copies(values).reset_index(drop=True), n)
+        rows, axes = np.tile(np.arange(len(cells.values)), n), cells.wide.axes.names
+        times = cells.frame[axes].take(rows).reset_index(drop=True)
+        return numbered(pd.concat([times, cells.completed(np.concatenate(values), rows)], axis=1), n)
+
+    def _example(self) -> pd.DataFrame:
+        described = self.description
+        parts = zip(described.time, np.array(described.example).T, strict=True)
+        frame = pd.DataFrame({column.name: fills.typed(column, values) for column, values in parts})
+        if described.variable:
+            variables = pd.DataFrame({described.variable: [column.name for column in self.modelled]})
+            frame = frame.merge(variables, how="cross").assign(**{str(described.value): None})
+        return frame
+
+
+def _timeline(cells: Cells) -> tuple[SeriesCells, torch.Tensor]:
+    assert isinstance(cells, SeriesCells)
+    return cells, torch.from_numpy(cells.timeline())

@@ -1,0 +1,1 @@
+"""The model of a user's series: any length, any spacing, numbers and categories."""

@@ -28,6 +28,7 @@ MODELS = [
     ("tabular", FEW | {"attention_layers": 1}, 2),
     ("csdi", {"cells_per_example": 1, "members": 2}, None),
     ("csdi", {"attention_layers": 1}, None),
+    ("image", FEW | {"anchored": True}, 256),
 ]
 
 
@@ -147,11 +148,12 @@ def compiler(monkeypatch):
     torch.compiler.reset()
 
 
-def test_a_compiled_job_trains_the_same_and_saves_plain_weights(job, tmp_path, compiler):
+@pytest.mark.parametrize("micro", [None, 2])
+def test_a_compiled_job_trains_the_same_and_saves_plain_weights(job, tmp_path, compiler, micro):
     graphs = []
     compiler(lambda graph, _: graphs.append(graph) or graph.forward)
-    run(job, "ardm", max_steps=4, compile=True)
-    run(tmp_path / "plain", "ardm", max_steps=4)
+    run(job, "ardm", max_steps=4, micro_batch_size=micro, compile=True)
+    run(tmp_path / "plain", "ardm", max_steps=4, micro_batch_size=micro)
     assert sum("scaled_dot_product_attention" in graph.code for graph in graphs) == 1
     assert same(best_weights(job), best_weights(tmp_path / "plain"))
 

@@ -188,7 +188,8 @@ class Loop:
     def _evaluate(self, work: Callable[[], T]) -> T:
         """All processes work, since a task may share it out or tune the model. The leader's result holds."""
         try:
-            self.processes.copy_from_leader(self.task.model.buffers())  # Running statistics drift apart.
+            # Running statistics drift apart, and so may the weights on unlike machines.
+            self.processes.copy_from_leader(self.task.model.state_dict().values())
             with self.signals.interruptible():
                 result = work()
             return self.processes.from_leader(lambda: result)

@@ -84,9 +84,7 @@ def main() -> None:
         max(mb for at, mb in samples if part * length < at <= (part + 1.001) * length)
         for part in range(PARTS)
     ]
-    print(
-        f"{results['steps']} steps in {seconds:.0f} s, {results['parameters']} parameters, {results['hardware']}"
-    )
+    print("{steps} steps in {train_seconds:.0f} s, {parameters} parameters, {hardware}".format(**results))
     print(f"Peak resident MB in each tenth of the run: {' '.join(f'{peak:.0f}' for peak in peaks)}")
     print(f"Growth from the second tenth to the last: {peaks[-1] / peaks[1] - 1:+.1%}")
     for label, times in spent.items():

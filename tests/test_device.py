@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 import torch
-from helpers import best_weights, checkpoint, each_step, made_up, run, same, write_job
+from helpers import ROOT, best_weights, checkpoint, each_step, made_up, run, same, write_job
 from ranks import write_tuned_job
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,7 +14,7 @@ import deformer
 from deformer import heads
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
-from deformer.training import memory, tasks
+from deformer.training import memory, table_task, tasks
 from deformer.training.gradients import Gradients
 from deformer.training.job import Job
 from deformer.training.processes import Processes
@@ -29,14 +29,19 @@ MODELS = [
     ("csdi", {"cells_per_example": 1, "members": 2}, None),
     ("csdi", {"attention_layers": 1}, None),
     ("image", FEW | {"anchored": True}, 256),
+    ("file", FEW | {"members": 2}, None),
 ]
 
 
 def make_task(folder, kind, tuned=None, levels=None, **train):
+    if from_file := kind == "file":
+        kind, train["dataset"] = "tabular", str(ROOT / "tests" / "stored" / "2" / "table" / "pets.csv")
     write_tuned_job(folder, kind, tuned, **train) if tuned else write_job(
         folder, kind, {"dropout": 0}, **train
     )
     data, job = made_up(kind), Job(folder, kind)
+    if from_file:
+        data = deformer.load_table(job)
     if levels:
         x = np.random.RandomState(0).randint(levels, size=data.train.shape).astype(np.uint8)
         data = Dataset(data.name, x, x, x, levels=levels)
@@ -44,7 +49,10 @@ def make_task(folder, kind, tuned=None, levels=None, **train):
     with torch.no_grad():  # Layers that start at zero would hide the others.
         for weight in model.parameters():
             weight += 0.1 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
-    return (deformer.SeriesTask if kind == "csdi" else deformer.DensityTask)(model, data, job.settings.train)
+    task = (
+        deformer.TableTask if from_file else deformer.SeriesTask if kind == "csdi" else deformer.DensityTask
+    )
+    return task(model, data, job.settings.train)
 
 
 class NoTransfers(TorchDispatchMode):
@@ -57,7 +65,7 @@ class NoTransfers(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize(("kind", "tuned", "levels"), MODELS, ids=str)
+@pytest.mark.parametrize(("kind", "tuned", "levels"), MODELS[:-1], ids=str)
 def test_a_gradient_needs_no_value_on_the_host(job, monkeypatch, kind, tuned, levels):
     """Tensors on the meta device have no values, so whatever would wait for a GPU fails."""
     monkeypatch.setattr(tasks, "default_device", lambda: torch.device("meta"))
@@ -94,11 +102,11 @@ def test_the_loop_reads_nothing_between_logged_steps(job, keys):
     assert counts[41 * calls] < counts[42 * calls] == counts[44 * calls]  # Step 42 is logged, and then 45.
 
 
-@pytest.mark.parametrize(("kind", "tuned", "levels"), [MODELS[index] for index in (3, 6, 8, 9)], ids=str)
+@pytest.mark.parametrize(("kind", "tuned", "levels"), [MODELS[index] for index in (3, 6, 8, 9, 11)], ids=str)
 def test_fixed_shapes_give_the_same_loss_and_gradient(job, monkeypatch, kind, tuned, levels):
     found = []
     for fixed in (False, True):
-        for module in (tasks, heads):
+        for module in (tasks, heads, table_task):
             monkeypatch.setattr(module, "fixed_shapes", lambda _, fixed=fixed: fixed)
         task = make_task(job, kind, tuned, levels, missing_ratio=0.3)
         sums = Gradients(task, Processes()).compute(torch.arange(8), 0)

@@ -97,6 +97,16 @@ def test_a_split_batch_gives_the_same_gradients_and_scores(job, tmp_path, kind, 
     assert many.logs[0].count("\n") == one.logs[0].count("\n") - (count > 1)  # It has no estimates.
 
 
+def test_a_split_batch_of_a_users_table_gives_the_same(job, tmp_path):
+    """Three processes share two rows of each group."""
+    keys = UNEVEN | {"dataset": str(ROOT / "tests" / "stored" / "2" / "table" / "pets.csv"), "batch_size": 16}
+    for folder, count in ((tmp_path / "whole", 1), (job, 3)):
+        write_tuned_job(folder, "tabular", {"members": 2}, **keys)
+        done = launch(count, folder, script, SCRIPTS["tabular"], "tabular")
+        assert (done.codes, done.errors) == ([0] * count, [])
+    assert_close_jobs(job, tmp_path / "whole")
+
+
 class OwnTask(tasks.Task):
     """Knows nothing of ranks. Its count depends on the data, and one weight serves only row 0."""
 

@@ -8,11 +8,13 @@ from torch import Tensor
 from deformer.datasets import Dataset
 from deformer.deformer import Model
 from deformer.distributions import Places
+from deformer.draws import part_of
 from deformer.errors import DeformerError
 from deformer.factors import GROUPS, by_group
 from deformer.inference import seeded
+from deformer.precision import fixed_shapes
 from deformer.settings import TrainSettings
-from deformer.training.tasks import EVAL_SEED, Task, TestReport
+from deformer.training.tasks import EVAL_SEED, Loss, Task, TestReport
 from deformer.tuned_mixed import TunedMixed
 
 HELD_OUT = 512  # Rows, at most, for each member.
@@ -35,30 +37,49 @@ class TableTask(Task):
             raise DeformerError(f"model.members: a table's model has at most {GROUPS}")
         with seeded(settings.seed, torch.device("cpu")):
             super().__init__(model, data, settings)
-        self.groups = by_group(self.train_data)
+        self.groups = by_group(self.train_data).to(self.device)
         self.members = torch.arange(model.spec.settings.members, device=self.device)
 
-    def loss(self, rows: Tensor) -> tuple[Tensor, int]:
-        # The factor model wants equally many rows of each group, so the loop's choice cannot be used.
-        shape = GROUPS, -(-self.settings.batch_size // GROUPS)
-        group = torch.arange(GROUPS, device=self.device)[:, None].expand(shape)
-        sizes = ((len(self.train_data) - group + GROUPS - 1) // GROUPS).clamp(min=1)
-        index = torch.randint(2**62, shape, device=self.device) % sizes
-        x = self.groups[group, index].flatten(0, 1)
-        present = ~x.isnan()
-        rank = (torch.rand_like(x) + ~present).argsort(1).argsort(1)
-        # Filling gaps needs long contexts most, and sampling needs every length.
-        hidden = (present.sum(1, keepdim=True) * torch.rand_like(x[:, :1]) ** 2.5).floor() + 1
-        asked = present & (rank < hidden.clamp(max=self.model.spec.settings.cells_per_example))
-        row, column = asked.nonzero().T
-        visible = x.masked_fill(rank < hidden, torch.nan).view(*index.shape, -1)
+    def loss(self, rows: Tensor) -> Loss:
+        part = part_of(rows)
+        x, rank, hidden, weights = self._draw_batch(part.generator(self.device))
+        # Each part of a step takes the same stretch of every group, and its share of the whole count.
+        count = weights.sum().floor().clamp(min=1).double() * (len(rows) / len(part.batch))
+        start, stop = (x.shape[1] * edge // len(part.batch) for edge in part.own.indices(len(part.batch))[:2])
+        own, most = slice(start, max(stop, start + 1)), self.model.spec.settings.cells_per_example
+        x, rank, hidden = (each[:, own].flatten(0, 1) for each in (x, rank, hidden))
+        weights = weights[:, :, own].flatten(1, 2) * (stop > start)
+        if fixed_shapes(self.device):  # Cells that are not asked have no weight.
+            column = rank.argsort(1)[:, :most]
+            row = torch.arange(len(x), device=self.device)[:, None].expand_as(column).flatten()
+            column = column.flatten()
+        else:
+            row, column = (~x.isnan() & (rank < hidden.clamp(max=most))).nonzero().T
+        visible = x.masked_fill(rank < hidden, torch.nan).unflatten(0, (GROUPS, -1))
         logits = self.model.member_logits(visible, row, column, slice(GROUPS))
-        bins = x[row, column].long().expand(len(logits), -1)
+        bins = x[row, column].nan_to_num().long().expand(len(logits), -1)
         losses = F.cross_entropy(logits.flatten(0, 1), bins.flatten(), reduction="none").view_as(bins)
-        held_out = (group.flatten()[row] == self.members[:, None]) & (index.flatten()[row] < HELD_OUT)
+        return (losses * weights[:, row, column]).sum(), count
+
+    def _draw_batch(self, generator: torch.Generator | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A whole step's rows (groups, rows, columns), the order in which their cells are hidden, how many
+        are, and each member's weight for each cell."""
+        # The factor model wants equally many rows of each group, so the loop's choice cannot be used.
+        shape, device = (GROUPS, -(-self.settings.batch_size // GROUPS)), self.device
+        group = torch.arange(GROUPS, device=device)[:, None].expand(shape)
+        sizes = ((len(self.train_data) - group + GROUPS - 1) // GROUPS).clamp(min=1)
+        index = torch.randint(2**62, shape, device=device, generator=generator) % sizes
+        x = self.groups[group, index]
+        present = ~x.isnan()
+        rank = (torch.rand(x.shape, device=device, generator=generator) + ~present).argsort(2).argsort(2)
+        # Filling gaps needs long contexts most, and sampling needs every length.
+        share = torch.rand(*shape, 1, device=device, generator=generator) ** 2.5
+        hidden = (present.sum(2, keepdim=True) * share).floor() + 1
+        asked = present & (rank < hidden.clamp(max=self.model.spec.settings.cells_per_example))
+        held_out = (group == self.members[:, None, None]) & (index < HELD_OUT)
         # A category holds few nats beside a number, and would get too little of the network.
-        weights = torch.where(self.model.context.ordered, 1.0, 2.5)[column] * ~held_out
-        return (losses * weights).sum(), max(int(weights.sum()), 1)
+        weights = torch.where(self.model.context.ordered, 1.0, 2.5) * asked * ~held_out[..., None]
+        return x, rank, hidden, weights
 
     def validate(self, limit: int | None = None) -> float:
         """This also sets the model's confidence to what suits the held-out cells best."""

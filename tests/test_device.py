@@ -156,14 +156,21 @@ def compiler(monkeypatch):
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("micro", [None, 2])
-def test_a_compiled_job_trains_the_same_and_saves_plain_weights(job, tmp_path, compiler, micro):
+def test_a_compiled_job_trains_the_same_and_saves_plain_weights(job, tmp_path, compiler):
     graphs = []
     compiler(lambda graph, _: graphs.append(graph) or graph.forward)
-    run(job, "ardm", max_steps=4, micro_batch_size=micro, compile=True)
-    run(tmp_path / "plain", "ardm", max_steps=4, micro_batch_size=micro)
-    assert sum("scaled_dot_product_attention" in graph.code for graph in graphs) == 1
-    assert same(best_weights(job), best_weights(tmp_path / "plain"))
+    run(job, "ardm", max_steps=4, compile=True)
+    run(tmp_path / "plain", "ardm", max_steps=4)
+    assert len(graphs) == 1 and same(best_weights(job), best_weights(tmp_path / "plain"))
+
+
+def test_micro_batches_share_one_graph_and_each_gets_its_own_rows(job, compiler):
+    graphs = []
+    compiler(lambda graph, _: graphs.append(graph) or graph.forward)
+    task = make_task(job, "csdi", {"members": 1}, micro_batch_size=2, missing_ratio=0.5, compile=True)
+    gradients = Gradients(task, Processes())
+    counts = [gradients.compute(torch.arange(8), seed)[1] for seed in range(3)]
+    assert len(graphs) == 1 and counts == [task.to_hide.sum()] * 3
 
 
 def test_a_failed_compilation_names_the_key(job, compiler):

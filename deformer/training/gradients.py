@@ -79,7 +79,7 @@ class Gradients:
         for part in parts:
             reseed(derived_seed(seed, 1 + part.start), self.task.device)
             hold_back = nullcontext if part is parts[-1] else getattr(self.objective, "no_sync", nullcontext)
-            with hold_back(), drawing_for(Part(batch, part, seed)):
+            with hold_back(), drawing_for(self._place(batch, part, seed)):
                 total, count = self._loss(batch[part])
                 (total * (weight / len(batch))).backward()
             sums += weight * self._pair(total, count)
@@ -89,6 +89,12 @@ class Gradients:
         if gradients := [p.grad for p in self.objective.parameters() if p.grad is not None]:
             torch._foreach_mul_(gradients, factor)
         return sums
+
+    def _place(self, batch: Tensor, part: slice, seed: int) -> Part:
+        if self.task.settings.compile:
+            # Each seed and offset would be compiled anew, so each part passes for the first and draws alone.
+            return Part(batch.roll(-part.start), slice(0, part.stop - part.start))
+        return Part(batch, part, seed)
 
     def _loss(self, rows: Tensor) -> Loss:
         with autocast(self.precision, self.task.device):

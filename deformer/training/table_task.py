@@ -44,9 +44,13 @@ class TableTask(Task):
         part = part_of(rows)
         x, rank, hidden, weights = self._draw_batch(part.generator(self.device))
         # Each part of a step takes the same stretch of every group, and its share of the whole count.
-        count = weights.sum().floor().clamp(min=1).double() * (len(rows) / len(part.batch))
-        start, stop = (x.shape[1] * edge // len(part.batch) for edge in part.own.indices(len(part.batch))[:2])
-        own, most = slice(start, max(stop, start + 1)), self.model.spec.settings.cells_per_example
+        depth, edges = x.shape[1], part.own.indices(len(part.batch))[:2]
+        start, stop = (-(-depth * edge // len(part.batch)) for edge in edges)
+        count = weights.sum().floor().clamp(min=1).double() * ((stop - start) / depth)
+        own, most = (
+            slice(start, stop) if stop > start else slice(1),
+            self.model.spec.settings.cells_per_example,
+        )
         x, rank, hidden = (each[:, own].flatten(0, 1) for each in (x, rank, hidden))
         weights = weights[:, :, own].flatten(1, 2) * (stop > start)
         if fixed_shapes(self.device):  # Cells that are not asked have no weight.

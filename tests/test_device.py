@@ -1,6 +1,7 @@
 """What a GPU needs of a step, checked without one: no waiting for the device, and a way out of low memory."""
 
 import contextlib
+import importlib
 
 import numpy as np
 import pytest
@@ -68,6 +69,7 @@ class NoTransfers(TorchDispatchMode):
 @pytest.mark.parametrize(("kind", "tuned", "levels"), MODELS[:-1], ids=str)
 def test_a_gradient_needs_no_value_on_the_host(job, monkeypatch, kind, tuned, levels):
     """Tensors on the meta device have no values, so whatever would wait for a GPU fails."""
+    importlib.import_module("torch._dynamo")  # Meta kernels load it, and it must not learn the patches below.
     monkeypatch.setattr(tasks, "default_device", lambda: torch.device("meta"))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)

@@ -1,8 +1,12 @@
 """The imputers that people use today. Each takes a frame of float and categorical columns with gaps."""
 
+import os
+import subprocess
+import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,4 +110,19 @@ def miceforest(frame: pd.DataFrame, seed: int) -> Fills:
     return Fills(run(1, mean_match_candidates=0)[0], draw=lambda: run(DRAWS))
 
 
+def tabular_argn(frame: pd.DataFrame, seed: int, copies: int = 15) -> Fills:
+    """It only draws, so its fills are the median, mean or mode of several completions."""
+    numbers, categories = split(frame)
+    with tempfile.TemporaryDirectory() as folder:
+        file, script = Path(folder) / "table.parquet", Path(__file__).with_name("tabular_argn.py")
+        frame.astype(dict.fromkeys(categories, "str")).to_parquet(file)
+        subprocess.run([os.environ["ARGN_PYTHON"], script, file, str(seed), str(copies)], check=True)
+        drawn = pd.read_parquet(file).set_axis(np.tile(frame.index, copies))
+    by_row = drawn[numbers.columns].astype(float).groupby(level=0)
+    modes = {name: pd.get_dummies(drawn[name]).groupby(level=0).sum().idxmax(axis=1) for name in categories}
+    return Fills(by_row.median().assign(**modes), by_row.mean())
+
+
 PEERS = {"MissForest": missforest, "linear": linear, "LightGBM": lightgbm, "miceforest": miceforest}
+if "ARGN_PYTHON" in os.environ:
+    PEERS["TabularARGN"] = tabular_argn

@@ -1,9 +1,10 @@
 """DEformerImputer with its defaults against today's imputers, on public tables with 20% of the cells hidden.
 
-    pip install lightgbm miceforest
+    pip install lightgbm==4.5.0 miceforest  # Its mean matching fails under LightGBM 4.7.
     python benchmarks/tables.py FOLDER [--tables NAME ...] [--seeds N ...] [--methods NAME ...] [--log FILE]
 
-FOLDER holds the tables under their published names. Runs that are in the log are not repeated.
+FOLDER holds the tables under their published names. Runs that are in the log are not repeated. TabularARGN
+runs if $ARGN_PYTHON names the Python of an environment with mostlyai-engine.
 """
 
 import argparse

@@ -47,10 +47,8 @@ class TableTask(Task):
         depth, edges = x.shape[1], part.own.indices(len(part.batch))[:2]
         start, stop = (-(-depth * edge // len(part.batch)) for edge in edges)
         count = weights.sum().floor().clamp(min=1).double() * ((stop - start) / depth)
-        own, most = (
-            slice(start, stop) if stop > start else slice(1),
-            self.model.spec.settings.cells_per_example,
-        )
+        own = slice(start, stop) if stop > start else slice(1)
+        most = self.model.spec.settings.cells_per_example
         x, rank, hidden = (each[:, own].flatten(0, 1) for each in (x, rank, hidden))
         weights = weights[:, :, own].flatten(1, 2) * (stop > start)
         if fixed_shapes(self.device):  # Cells that are not asked have no weight.

@@ -32,7 +32,7 @@ class TimelineTask(Task):
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
         super().__init__(model, data, settings)
-        self.timeline = timeline = self.model.timeline(self.train_data)
+        self.timeline = timeline = self.model.timeline(self.train_data)  # On the device, even if large.
         self.train_data = (~timeline.values.isnan()).flatten().nonzero()[:, 0]
         self.members = torch.arange(model.spec.settings.members, device=self.device)
         rows, variables = timeline.values.shape

@@ -132,12 +132,16 @@ class Predictor(nn.Module):
     def _medians(self, flat: Tensor, order: Any) -> Tensor:
         if isinstance(self.model, SeriesModel):
             return flat.masked_scatter(flat.isnan(), Quantiles(self.quantiles(flat, flat.isnan())).median)
-        filled, orders = torch.empty_like(flat), self._orders(order, len(flat))
+        model, filled, orders = self._density_model(), torch.empty_like(flat), self._orders(order, len(flat))
         with self.evaluating():
             for rows in self._batches(len(flat)):
                 values, cells, known = _known_first(flat[rows], orders[rows], self.model.device)
-                medians = self.model(values, cells, known=known).median
-                filled[rows] = _by_cell(medians, cells)
+                cache, first = None, 0
+                if not model.transformer.attending:  # The cells that every example knows need no token.
+                    cache = Cache(0)
+                    cache.cells = first = min(int(known.min()), model.n_cells - 1)
+                values[:, first:] = model(values, cells, known=known, cache=cache).median
+                filled[rows] = _by_cell(values, cells)
         return filled
 
     def _draw(self, flat: Tensor, order: Any, seed: int | None) -> Tensor:

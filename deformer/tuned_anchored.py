@@ -39,7 +39,6 @@ class Clues(NamedTuple):
 class AnchoredContext(ImageContext):
     """`seen` must ascend. Running sums then give the views of the whole image, in time linear in its size."""
 
-    close: Tensor
     closeness: Tensor
     block: Tensor
 
@@ -49,10 +48,11 @@ class AnchoredContext(ImageContext):
         side = next(n for n in range(1, 200) if channels * -(-height // n) * -(-width // n) <= BLOCKS)
         rows, columns = math.ceil(height / side), math.ceil(width / side)
         channel, row, column = torch.cartesian_prod(*map(torch.arange, self.shape)).unbind(1)
-        distances = self.offsets.float().norm(dim=1).view(channels, -1)[0]
+        self.radius = spec.settings.neighbours
+        distances = self._close(self.offsets.float().norm(dim=1))[0]
+        self.close = channels * len(distances)
         derived = {
             "neighbours": self.neighbours,
-            "close": (self.offsets.abs().amax(1) <= CLOSE).nonzero()[:, 0],
             "closeness": (distances**-4).where(distances > 0, 0),
             "block": (channel * rows + row // side) * columns + column // side,
         }
@@ -61,7 +61,7 @@ class AnchoredContext(ImageContext):
         self.blocks, self.side = channels * rows * columns, side
         del self.everything
         self.channel = embedding(channels, size, 0.3)
-        inputs = 2 * len(self.offsets) + 2 * len(self.close) + self.blocks + self.top + 1
+        inputs = 2 * len(self.offsets) + 2 * self.close + self.blocks + self.top + 1
         self.nearby = nn.Linear(inputs, size)
 
     def forward(  # type: ignore[override]
@@ -73,10 +73,9 @@ class AnchoredContext(ImageContext):
             values, ranks = self.around(x, rank, cells)
             revealed = (ranks < seen.short()[..., None]).to(x.dtype)
             on = values * revealed
-            sums, weights = (t.unflatten(-1, (channels, -1)) @ self.closeness for t in (on, revealed))
-            anchors = (sums + 1e-3 * self.mean[cells][..., None]) / (weights + 1e-3)
-            close, visible = on[..., self.close], revealed[..., self.close]
-            residuals = (close.unflatten(-1, (channels, -1)) - anchors[..., None]).flatten(-2) * visible
+            close, visible = self._close(on), self._close(revealed)
+            anchor, residuals = self._interpolate(close, visible, self.mean[cells][..., None])
+            close, visible = close.flatten(-2), visible.flatten(-2)
             coarse, palette = self._whole_image(x, rank, seen)
         # A sum of k departures grows like the root of k.
         scale = (total / 2 / (seen + 1 + total / 40)).sqrt()[..., None] / self.side
@@ -92,8 +91,34 @@ class AnchoredContext(ImageContext):
         identity = identity + self.channel(cells // (total // channels))
         tokens = self.nearby(torch.cat([plane.to(dtype) for plane in planes], dim=-1)) + identity.to(dtype)
         top = self.top
-        clues = Clues(anchors[..., 0] * top, (close * top).round().long(), visible, residuals * top, palette)
+        clues = Clues(anchor * top, (close * top).round().long(), visible, residuals * top, palette)
         return tokens, clues, (values, ranks)
+
+    def difficulty(self, x: Tensor, rank: Tensor) -> Tensor:
+        """Flat ground is easy. Elsewhere a pixel has as much to teach in faint texture as on an edge."""
+        rough = super().difficulty(x, rank) - 0.02
+        return 0.12 + rough / (rough + 0.03)
+
+    def _close(self, neighbours: Tensor) -> Tensor:
+        """The middle of each channel's square, as (..., channels, pixels)."""
+        side, rim = 2 * self.radius + 1, max(self.radius - CLOSE, 0)
+        return neighbours.unflatten(-1, (-1, side, side))[..., rim : side - rim, rim : side - rim].flatten(-2)
+
+    def _interpolate(self, close: Tensor, visible: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's anchor, and its close neighbours' residuals."""
+        means = (close @ self.closeness + 1e-3 * prior) / (visible @ self.closeness + 1e-3)
+        residuals, own = ((close - means[..., None]) * visible).flatten(-2), means[..., :1]
+        if self.shape[0] == 1:
+            return own, residuals
+        # Tint varies far less than brightness: take the pixel's other channels, plus the tint around it.
+        both, middle = visible[..., :1, :] * visible[..., 1:, :], len(self.closeness) // 2
+        weights = both @ self.closeness + 0.01
+        tints = ((close[..., :1, :] - close[..., 1:, :]) * both) @ self.closeness
+        guesses = close[..., 1:, middle] + (tints + 0.01 * (own - means[..., 1:])) / weights
+        trust = visible[..., 1:, middle] * weights
+        shift = ((guesses - own) * trust).sum(-1, keepdim=True) / (trust.sum(-1, keepdim=True) + 0.002)
+        residuals[..., middle] = shift[..., 0]  # The cell's own place is free, as it never sees itself.
+        return own + shift, residuals
 
     def _whole_image(self, x: Tensor, rank: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         """For each token, the revealed departures from the mean summed by block, and its palette."""
@@ -133,7 +158,7 @@ class AnchoredHead(nn.Module):
             logits = logits.scatter_add_(-1, clues.close, 0.3 * copies * clues.revealed)
             octaves = torch.linspace(-1, 1, COMPONENTS, device=tokens.device)
             scales = (spreads / 2 + octaves).clamp(max=4).exp() * (self.levels - 1) / 32 + 0.05
-            centre = clues.anchor[..., None] + 0.1 * (taps * clues.residuals).sum(-1, keepdim=True)
+            centre = clues.anchor + 0.04 * (taps * clues.residuals).sum(-1, keepdim=True)
             slopes = RoundedLogistics(weights, centre + 0.5 * shifts * scales, scales, self.levels)
             return SpikesAndSlopes(odds[..., 0], logits, slopes)
 
@@ -146,7 +171,7 @@ class AnchoredImage(TunedImage):
         if spec.settings.attention_layers:
             raise DeformerError("model.attention_layers: an anchored model has none; set `anchored: false`")
         context = AnchoredContext(spec)
-        return context, AnchoredHead(spec.settings.width, context.top + 1, len(context.close))
+        return context, AnchoredHead(spec.settings.width, context.top + 1, context.close)
 
     def prepare(self, train: Tensor) -> None:
         super().prepare(train)

@@ -89,9 +89,7 @@ def main(name: str, folder: Path, options: list[str]) -> None:
         for change, images in spoiled(some).items():
             odd = model.bits_per_dim(images)
             auc = roc_auc_score(np.repeat([0, 1], len(some)), np.concatenate([real, odd]))
-            print(
-                f"{change}: {odd.mean():.3f} bits, AUC {auc:.3f}, above its original {(odd > real).mean():.1%}"
-            )
+            print(f"{change}: {odd.mean():.3f} bits, AUC {auc:.3f}, above its own {(odd > real).mean():.1%}")
 
     with timed("50 samples"):
         samples = model.sample(50, seed=0).numpy()

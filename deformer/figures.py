@@ -16,10 +16,12 @@ from deformer import storage
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
 from deformer.files import atomic_write
+from deformer.images.fitting import load_images
 from deformer.inference import Predictor
 from deformer.settings import ModelSpec
 from deformer.training.checkpoints import METRICS
 from deformer.training.job import Job
+from deformer.training.report import logging_to
 
 RED, GREEN = (255, 0, 0), (0, 255, 0)
 # The paper's test images, as places among MNIST's 10,000. Other splits give the same relative places.
@@ -38,7 +40,9 @@ def write_figures(folder: Path, out: Path | None = None, seed: int = 0, orders: 
         raise DeformerError(
             f"{folder} is not a benchmark's job: `deformer impute --plot` draws a table's fills"
         )
-    data = Job(folder, spec.kind).load_data()
+    job = Job(folder, spec.kind)
+    with logging_to(sys.stderr):
+        data = load_images(job) if spec.own_images else job.load_data()
     if (data.shape, data.levels) != (spec.shape, spec.levels):
         raise DeformerError(f"train.dataset: the weights in {folder} are not for {data.name}")
     out.mkdir(parents=True, exist_ok=True)

@@ -185,6 +185,11 @@ def test_a_seed_repeats_a_fit_and_its_folder_is_a_finished_job(models):
         again.save(models / "grey")
 
 
+def test_a_fitted_model_has_the_papers_figures(models, tmp_path):
+    command("figures", models / "grey", "-o", tmp_path, "--orders", 1)
+    assert (tmp_path / "filled.png").exists()
+
+
 def test_the_script_takes_a_path_with_the_papers_model_too(job):
     np.savez(job / "mine.npz", photos=COLOUR, other=GREY)
     train = {"dataset": "mine.npz", "array": "photos", "max_steps": 1, "learning_rate": 0.01}
@@ -269,6 +274,7 @@ def test_samples_are_the_same_as_files_and_as_an_array(models, tmp_path):
         ("impute a.png -m grey --mask mask.png -o b.jpg", "keeps pixels exactly"),
         ("impute deep.png -m grey --mask mask.png -o b.webp", "cannot hold"),
         ("impute cmyk.tif -m colour --mask mask.png -o b.png", "written back exactly"),
+        ("impute deep.ppm -m colour --mask mask.png -o b.png", "written back exactly"),
         ("impute a.png -m grey --mask mask.png -o mask.png", "is the input"),
         ("impute a.png -m grey --mask mask.png -o .", "a.png is an input"),
         ("impute a.png -m grey --mask small.png -o b.png", "small.png has 5x4"),
@@ -290,6 +296,7 @@ def test_a_refusal_names_its_cause_and_writes_nothing(models, tmp_path, monkeypa
     for name, pixels in (pictures | {"deep": GREY[0].astype(np.uint16) * 257}).items():
         save(tmp_path / f"{name}.png", pixels)
     save(tmp_path / "cmyk.tif", cmyk)
+    (tmp_path / "deep.ppm").write_bytes(b"P6 5 6 65535\n" + RANDOM.bytes(180))
     before = files(tmp_path)
     with pytest.raises(DeformerError, match=message):
         command(*arguments.split())

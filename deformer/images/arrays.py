@@ -13,7 +13,7 @@ import numpy as np
 
 from deformer.errors import DeformerError
 from deformer.images.formats import check_size, check_total, split_names
-from deformer.images.values import Images, fill, split_alpha, to_bytes, white_of
+from deformer.images.values import DEEP_NOTE, Images, fill, split_alpha, to_bytes, white_of
 
 Shape = tuple[int, ...]
 Header = tuple[Shape, np.dtype]
@@ -72,7 +72,10 @@ def from_array(name: str, array: np.ndarray, model_shape: Shape | None, levels: 
     if array.dtype.kind == "f":
         unknown = unknown | np.isnan(planes[:, : pixels.shape[1]])
     names = [str(index) for index in range(len(pixels))]
-    return ArrayImages(name, names, pixels, unknown, original=array, model_shape=model_shape, white=white)
+    notes = [DEEP_NOTE] * (white == 65535)
+    return ArrayImages(
+        name, names, pixels, unknown, notes=notes, original=array, model_shape=model_shape, white=white
+    )
 
 
 def read_array(path: Path, key: str | None, model_shape: Shape | None, levels: int = 256) -> ArrayImages:

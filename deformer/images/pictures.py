@@ -2,6 +2,7 @@
 
 import glob
 import io
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +16,7 @@ from PIL import Image, ImageOps
 
 from deformer.errors import DeformerError
 from deformer.images.formats import LOSSLESS, PICTURES, Size, check_size, check_total, describe, split_names
-from deformer.images.values import Images, fill, split_alpha, to_bytes, white_of
+from deformer.images.values import DEEP_NOTE, Images, fill, split_alpha, to_bytes, white_of
 
 KEPT = ("icc_profile", "dpi")
 
@@ -63,7 +64,10 @@ class PictureImages(Images):
 
 
 def decode(name: object, image: Image.Image) -> Picture:
-    deep = any(";16" in str(tile[3]) for tile in getattr(image, "tile", ())) and image.format != "BMP"
+    # Only the decoder's arguments show the depth in the file. BMP's 16 bits are those of a whole pixel.
+    deep = image.format != "BMP" and any(
+        re.search(";16|65535", str(t[3])) for t in getattr(image, "tile", ())
+    )
     info = {key: image.info[key] for key in KEPT if image.info.get(key)}
     image = ImageOps.exif_transpose(image)
     if image.mode == "F":
@@ -98,6 +102,8 @@ def from_pictures(
         pixels[index], unknown[index] = split_alpha(to_bytes(picture.planes, picture.white))
         if picture.planes.dtype.kind == "f":
             unknown[index] = np.isnan(picture.planes)
+    if any(picture.white == 65535 for picture in pictures):
+        images.notes.append(DEEP_NOTE)
     return images
 
 

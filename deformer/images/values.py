@@ -6,6 +6,8 @@ import numpy as np
 
 from deformer.errors import DeformerError
 
+DEEP_NOTE = "16-bit values are modelled at 8 bits, with 65535 as white"
+
 
 @dataclass
 class Images:

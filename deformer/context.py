@@ -83,16 +83,10 @@ class ImageContext(DiscreteContext):
     offsets: Tensor
 
     def __init__(self, spec: ModelSpec) -> None:
-        self.shape = channels, height, width = (1, *spec.shape)[-3:]
-        radius = spec.settings.neighbours
-        side = torch.arange(-radius, radius + 1)
-        offsets = torch.cartesian_prod(torch.arange(channels), side, side)
-        positions = torch.cartesian_prod(*map(torch.arange, self.shape))
-        channel, row, column = (positions[:, None] + offsets).unbind(-1)
-        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        index = (channel % channels * height + row) * width + column
-        super().__init__(spec, index.where(inside, len(positions)))
-        self.register_buffer("offsets", offsets[:, 1:], persistent=False)
+        self.shape = (1, *spec.shape)[-3:]
+        neighbours, offsets = squares(self.shape, spec.settings.neighbours)
+        super().__init__(spec, neighbours)
+        self.register_buffer("offsets", offsets, persistent=False)
 
     def difficulty(self, x: Tensor, rank: Tensor) -> Tensor:
         """Edges are hard, and so is any unusual pixel while little is revealed."""
@@ -100,6 +94,17 @@ class ImageContext(DiscreteContext):
         near, far = ((image - _blur(image, size)).abs().flatten(1) for size in (3, 7))
         unusual = (image.flatten(1) - self.mean).abs() * torch.exp(-8 * rank / x.shape[1])
         return 0.02 + near + 0.3 * far + unusual
+
+
+def squares(shape: tuple[int, ...], radius: int) -> tuple[Tensor, Tensor]:
+    """Each cell's neighbours, where the index `cells` stands for none, and their offsets from it."""
+    (channels, height, width), side = shape, torch.arange(-radius, radius + 1)
+    offsets = torch.cartesian_prod(torch.arange(channels), side, side)
+    positions = torch.cartesian_prod(*map(torch.arange, shape))
+    channel, row, column = (positions[:, None] + offsets).unbind(-1)
+    inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
+    index = (channel % channels * height + row) * width + column
+    return index.where(inside, len(positions)), offsets[:, 1:]
 
 
 def _blur(image: Tensor, size: int) -> Tensor:

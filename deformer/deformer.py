@@ -58,6 +58,10 @@ class DensityModel(Model):
         """
         raise NotImplementedError
 
+    def for_drawing(self, order: Tensor) -> Tensor:
+        """What to make of a random order when the caller has named none."""
+        return order
+
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
         """Each flat example's NLL per cell, or an unbiased estimate of it."""
         values = x.gather(1, order)

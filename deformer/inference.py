@@ -157,7 +157,11 @@ class Predictor(nn.Module):
             size = min(size, 16 * self._batch_size(read + 1))
         filled = torch.empty_like(flat)
         with self.evaluating(self.draw_precision), seeded(seed, model.device):
-            orders = random_orders(*flat.shape) if order is None else self._orders(order, len(flat))
+            orders = (
+                model.for_drawing(random_orders(*flat.shape))
+                if order is None
+                else self._orders(order, len(flat))
+            )
             for rows in self._batches(len(flat), max(size, 1)):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
                 cache, first = Cache(tokens), int(known.min())

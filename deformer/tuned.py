@@ -56,8 +56,7 @@ class TunedDensity(DensityModel):
         return x, rank, positions[:, done:] if known is None else positions[:, done:].minimum(known[:, None])
 
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
-        positions = _positions(order)
-        rank = torch.empty_like(order).scatter_(1, order, positions)
+        positions, rank = _positions(order), ranks_of(order)
         cells, weights = self._choose_cells(x, rank)
         seen = rank.gather(1, cells)
         if self.transformer.attending:
@@ -96,6 +95,10 @@ class TunedDensity(DensityModel):
 
 def _positions(order: Tensor) -> Tensor:
     return torch.arange(order.shape[1], device=order.device).expand_as(order)
+
+
+def ranks_of(order: Tensor) -> Tensor:
+    return torch.empty_like(order).scatter_(1, order, _positions(order))
 
 
 class TunedImage(TunedDensity):

@@ -5,6 +5,7 @@ values, so a pixel is often a copy of one. The network only has to choose the we
 """
 
 import math
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -13,17 +14,18 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from deformer.cache import Cache
-from deformer.context import ImageContext, embedding
+from deformer.context import NEVER, ImageContext, embedding, squares
 from deformer.distributions import RoundedLogistics, SpikesAndSlopes
 from deformer.embeddings import hat_basis
 from deformer.errors import DeformerError
 from deformer.precision import float32, working_dtype
 from deformer.settings import ModelSpec
-from deformer.tuned import TunedImage
+from deformer.tuned import TunedImage, ranks_of
 
 CLOSE = 2  # The radius within which neighbours are averaged and copied.
 BLOCKS = 200  # At most, in the coarse view of the whole image.
 COMPONENTS = 3
+HOLED_SHARE = 0.25  # Of the training images.
 
 
 class Clues(NamedTuple):
@@ -37,60 +39,64 @@ class Clues(NamedTuple):
 
 
 class AnchoredContext(ImageContext):
-    """`seen` must ascend. Running sums then give the views of the whole image, in time linear in its size."""
+    """Three views: the neighbours, the means of the blocks around, and the whole image's blocks and levels.
+
+    `seen` must ascend. Running sums then give the wider views, in time linear in the image's size.
+    """
 
     closeness: Tensor
-    block: Tensor
+    block: Tensor  # Each cell's.
+    district: Tensor  # (cells, n): the blocks around it, by channel. The index `blocks` stands for none.
+    nearness: Tensor  # (cells, n of one channel): their weights.
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         (channels, height, width), size = self.shape, spec.settings.width
-        side = next(n for n in range(1, 200) if channels * -(-height // n) * -(-width // n) <= BLOCKS)
+        side = next(
+            n for n in count(1) if channels * -(-height // n) * -(-width // n) <= max(BLOCKS, channels)
+        )
         rows, columns = math.ceil(height / side), math.ceil(width / side)
         channel, row, column = torch.cartesian_prod(*map(torch.arange, self.shape)).unbind(1)
-        self.radius = spec.settings.neighbours
+        block = (channel * rows + row // side) * columns + column // side
+        districts, steps = squares((channels, rows, columns), CLOSE)
+        off_centre = (torch.stack([row, column], dim=1) % side + 0.5) / side - 0.5
+        gaps = (steps[: len(steps) // channels] - off_centre[:, None]).square().sum(-1)
+        self.radius, self.blocks = spec.settings.neighbours, len(districts)
         distances = self._close(self.offsets.float().norm(dim=1))[0]
         self.close = channels * len(distances)
         derived = {
             "neighbours": self.neighbours,
             "closeness": (distances**-4).where(distances > 0, 0),
-            "block": (channel * rows + row // side) * columns + column // side,
+            "block": block,
+            "district": districts[block],
+            "nearness": (gaps + 0.3) ** -2,
         }
         for name, tensor in derived.items():
             self.register_buffer(name, tensor, persistent=False)
-        self.blocks, self.side = channels * rows * columns, side
         del self.everything
         self.channel = embedding(channels, size, 0.3)
-        inputs = 2 * len(self.offsets) + 2 * self.close + self.blocks + self.top + 1
+        inputs = 2 * (len(self.offsets) + self.close + len(steps)) + self.blocks + self.top + 1
         self.nearby = nn.Linear(inputs, size)
 
     def forward(  # type: ignore[override]
         self, x: Tensor, rank: Tensor, cells: Tensor, seen: Tensor
     ) -> tuple[Tensor, Clues, tuple[Tensor, Tensor]]:
         """The tokens, the head's clues, and the values and ranks of all neighbours, hidden or not."""
-        dtype, total, channels = working_dtype(x), x.shape[1], self.shape[0]
+        dtype, top = working_dtype(x), self.top
         with float32(x):
+            sums, counts, palette = self._whole_image(x, rank, seen)
+            prior, district = self._district(sums, counts, cells)
             values, ranks = self.around(x, rank, cells)
             revealed = (ranks < seen.short()[..., None]).to(x.dtype)
             on = values * revealed
             close, visible = self._close(on), self._close(revealed)
-            anchor, residuals = self._interpolate(close, visible, self.mean[cells][..., None])
+            anchor, residuals = self._interpolate(close, visible, prior)
             close, visible = close.flatten(-2), visible.flatten(-2)
-            coarse, palette = self._whole_image(x, rank, seen)
-        # A sum of k departures grows like the root of k.
-        scale = (total / 2 / (seen + 1 + total / 40)).sqrt()[..., None] / self.side
-        planes = [
-            2 * on,
-            0.7 * (revealed - on),
-            2 * residuals / (residuals.abs() + 0.1),
-            visible * (close == 0),
-            coarse * scale,
-            0.3 * palette,
-        ]
+        nearby = [2 * on, 0.7 * (revealed - on), _squash(residuals), visible * (close == 0)]
+        planes = [*nearby, *district, 2 * (sums / (counts + 1))[..., :-1], 0.3 * palette]
         identity = self.identity(cells) + self.stage((2 * seen.sqrt()).long())
-        identity = identity + self.channel(cells // (total // channels))
+        identity = identity + self.channel(cells // math.prod(self.shape[1:]))
         tokens = self.nearby(torch.cat([plane.to(dtype) for plane in planes], dim=-1)) + identity.to(dtype)
-        top = self.top
         clues = Clues(anchor * top, (close * top).round().long(), visible, residuals * top, palette)
         return tokens, clues, (values, ranks)
 
@@ -106,7 +112,7 @@ class AnchoredContext(ImageContext):
 
     def _interpolate(self, close: Tensor, visible: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """Each cell's anchor, and its close neighbours' residuals."""
-        means = (close @ self.closeness + 1e-3 * prior) / (visible @ self.closeness + 1e-3)
+        means = (close @ self.closeness + 0.01 * prior) / (visible @ self.closeness + 0.01)
         residuals, own = ((close - means[..., None]) * visible).flatten(-2), means[..., :1]
         if self.shape[0] == 1:
             return own, residuals
@@ -120,15 +126,34 @@ class AnchoredContext(ImageContext):
         residuals[..., middle] = shift[..., 0]  # The cell's own place is free, as it never sees itself.
         return own + shift, residuals
 
-    def _whole_image(self, x: Tensor, rank: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
-        """For each token, the revealed departures from the mean summed by block, and its palette."""
-        (batch, count), columns = seen.shape, self.blocks + self.top + 1
+    def _whole_image(self, x: Tensor, rank: Tensor, seen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For each token, by block, the sum of the revealed departures and their count; and its palette."""
+        (batch, tokens), blocks = seen.shape, self.blocks + 1
+        columns, ones = 2 * blocks + self.top + 1, torch.ones_like(x)
         first = torch.searchsorted(seen.contiguous(), rank, right=True) * columns  # To see each cell.
-        sums = x.new_zeros(batch, (count + 1) * columns)
-        sums.scatter_add_(1, first + self.block, x / self.top - self.mean)
-        sums.scatter_add_(1, first + self.blocks + x.long(), torch.ones_like(x))
-        coarse, counts = sums.view(batch, -1, columns)[:, :-1].cumsum(1).tensor_split([self.blocks], dim=-1)
-        return coarse, (1 + counts).log()
+        table = x.new_zeros(batch, (tokens + 1) * columns)
+        table.scatter_add_(1, first + self.block, x / self.top - self.mean)
+        table.scatter_add_(1, first + blocks + self.block, ones)
+        table.scatter_add_(1, first + 2 * blocks + x.long(), ones)
+        table = table.view(batch, -1, columns)[:, :-1].cumsum(1)
+        sums, counts, levels = table.tensor_split([blocks, 2 * blocks], dim=-1)
+        return sums, counts, (1 + levels).log()
+
+    def _district(self, sums: Tensor, counts: Tensor, cells: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """A guess at each channel of the pixel from the blocks around it, and planes that describe them."""
+        channels, area = self.shape[0], math.prod(self.shape[1:])
+        index, nearness = F.embedding(cells, self.district), F.embedding(cells, self.nearness)[..., None, :]
+        sums, counts = (each.gather(-1, index).unflatten(-1, (channels, -1)) for each in (sums, counts))
+        departures = (sums * nearness).sum(-1) / ((counts * nearness).sum(-1) + 0.02)
+        contrasts = (sums - counts * departures[..., None]) / (counts + 0.3)
+        pixel = (cells[..., None] + area * torch.arange(channels, device=cells.device)) % (channels * area)
+        planes = [_squash(contrasts).flatten(-2), (counts / (counts + 2)).flatten(-2)]
+        return self.mean[pixel] + departures, planes
+
+
+def _squash(differences: Tensor) -> Tensor:
+    """Small differences are the common ones, and must not drown beside an edge's."""
+    return 2 * differences / (differences.abs() + 0.1)
 
 
 class AnchoredHead(nn.Module):
@@ -186,14 +211,36 @@ class AnchoredImage(TunedImage):
         tokens, clues, _ = self.context(x, rank, order[:, done:], seen)
         return self.head(self.transformer(tokens), clues)
 
+    def for_drawing(self, order: Tensor) -> Tensor:
+        """A pixel's channels one after another. Drawn apart, they clash in colour."""
+        if self.context.shape[0] == 1:
+            return order
+        rank = ranks_of(order).unflatten(1, (self.context.shape[0], -1))
+        return (rank.amin(1, keepdim=True) * self.n_cells + rank).flatten(1).argsort(dim=1)
+
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
-        _, rank, _ = self._arrange(x, order, None, 0)
+        if self.training:
+            drawn = len(x) // 3  # So that the orders of draws are familiar too.
+            order = torch.cat([self.for_drawing(order[:drawn]), order[drawn:]])
+        rank = ranks_of(order)
         cells, weights = self._choose_cells(x, rank)
         seen, by_rank = rank.gather(1, cells).sort(dim=1)
         cells, weights = cells.gather(1, by_rank), weights.gather(1, by_rank)
+        if self.training:
+            rank = rank.masked_fill(self._holes(len(x)), NEVER - 1)
         tokens, clues, (values, ranks) = self.context(x, rank, cells, seen)
         encoded = self.transformer(tokens)
         losses = self._guesses(encoded, values, ranks, seen) - self.head(encoded, clues).log_prob(
             x.gather(1, cells)
         )
         return (losses * weights).sum(1)
+
+    def _holes(self, batch: int) -> Tensor:
+        """Rectangles that stay hidden, like dropout. Random orders leave no holes to learn from."""
+        channels, *sides = self.context.shape
+        holed, *draws = torch.rand(5, batch, 1, device=self.device)
+        rows, columns = (
+            (torch.linspace(0, 1, side, device=self.device) - centre).abs() < 0.1 + 0.3 * reach
+            for side, centre, reach in zip(sides, draws[:2], draws[2:], strict=True)
+        )
+        return ((rows & (holed < HOLED_SHARE))[:, :, None] & columns[:, None]).flatten(1).repeat(1, channels)

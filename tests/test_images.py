@@ -98,7 +98,7 @@ def test_a_folder_reads_the_same_however_its_pictures_were_saved(tmp_path):
         (folder / junk).write_bytes(b"junk")
     found = ImageSet(read_images(folder))
     assert found.values.shape == (len(PICTURES) + 1, 6, 5) and (found.values[:-1] == GREY[0]).all()
-    assert np.abs(found.values[-1] - GREY[0].astype(int)).max() <= 2 and "2 file(s)" in found.notes[0]
+    assert np.abs(found.values[-1] - GREY[0].astype(int)).max() <= 2 and "2 file(s)" in found.notes[-1]
 
 
 @pytest.mark.parametrize(

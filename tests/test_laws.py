@@ -165,6 +165,13 @@ def test_every_parameter_learns(recipe, data):
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
+def test_an_anchored_model_draws_whole_pixels_in_a_random_order():
+    order = make("anchored", "image", (3, 2, 2), 3).for_drawing(random_orders(50, 12))
+    pixels = order.view(50, 4, 3) % 4
+    assert (order.sort().values == torch.arange(12)).all() and (pixels == pixels[..., :1]).all()
+    assert len(order[:, 0].unique()) > 8
+
+
 def test_an_anchored_pixel_of_256_levels_sums_to_one_and_draws_as_it_scores():
     model, order = make("anchored", "image", (3, 3, 3), 256), random_orders(1, 27).expand(256, -1)
     values = examples(model.spec, 1).repeat(256, 1)

@@ -163,6 +163,16 @@ def test_fills_keep_the_sign_of_their_variable(quick):
         {"t": pd.PeriodIndex(["2024-01", "2024-02", "2024-04"], freq="M")},
         {"t": ["23:30", "24:00", "25:00"]},
         {"t": [-200, -199, -197]},
+        {"t": [202311, 202312, 202402]},
+        {"t": ["2024013123", "2024020100", "2024020102"]},
+        {"t": ["2023Q3", "2023Q4", "2024Q2"]},
+        {"t": ["2023-W52", "2024-W01", "2024-W03"]},
+        {"t": pd.Categorical(["2024-01-30", "2024-01-31", "2024-02-02"])},
+        {"t": [2023, 2023, 2024], "u": [11, 12, 2]},
+        {
+            "t": pd.to_datetime(["2024-03-31", "2024-04-01", "2024-04-01"]).tz_localize("Europe/London"),
+            "u": [23, 0, 2],
+        },
         {"t": ["30/01/2024", "31/01/2024", "31/01/2024"], "u": ["23.00.00", "00.00.00", "02.00.00"]},
         {"u": [23, 0, 2], "t": ["2024-01-30", "2024-01-31", "2024-01-31"]},
     ],
@@ -182,6 +192,12 @@ def test_times_are_read_as_people_write_them(quick, times):
         ({"t": [1, 1, 2, 2]}, {}, "2 rows repeat the time of another, such as data row 2"),
         ({"t": [1, 2, np.nan, 4]}, {}, "data row 3 has a value in 'x', but lacks 't'"),
         ({"t": ["a", "b", "c", "d"]}, {}, "'a' in data row 1, which is not a number or a date"),
+        ({"t": ["22:00", "23:00", "00:00", "01:00"]}, {}, "pass midnight in data row 3"),
+        (
+            {"t": [1, 1, 2, 2], "v": list("abab"), "x": ["1", "2", "3", "inf"]},
+            {"variable": "v", "value": "x"},
+            "variable 'b' .* data row 4",
+        ),
         ({"u": [1, 2, 3, 4]}, {"time": "t,u"}, "a date and a time of day"),
     ],
 )
@@ -256,3 +272,50 @@ def test_the_script_trains_on_a_file_and_trains_on_after_more_steps_are_asked(jo
     assert results["steps"] == 6 and np.isfinite(results["best_valid_loss"])
     assert "Resuming at step 4" in capsys.readouterr().out
     assert isinstance(deformer.load(job), deformer.TimeSeriesModel)
+
+
+def test_scores_are_not_rounded_and_integer_dates_can_be_sampled():
+    frame = pd.DataFrame({"t": range(20240101, 20240131), "x": np.random.RandomState(0).randn(30).cumsum()})
+    imputer = DEformerImputer(time="t", max_steps=2).fit(frame)
+    assert (imputer.score_samples(frame) % 1 != 0).all()
+    assert imputer.sample(1).t[0] == pd.Timestamp("2024-01-01")
+    assert imputer.sample(2, given=gapped(frame[:3], [1], ["t", "x"])).x.tolist() == [*frame.x[[0, 2]]] * 2
+
+
+def test_later_data_may_pass_the_limits_of_the_fitted_and_a_meter_is_no_id():
+    t = np.arange(60)
+    frame = pd.DataFrame({"t": t, "heat": 15.0 + t % 2, "wind": t % 3, "meter": 100 + t * 3 // 2, "fixed": 7})
+    later = pd.DataFrame(
+        {
+            "t": [0, 1, 2],
+            "heat": [-5, None, -7],
+            "wind": [9, None, 9],
+            "meter": [500, None, 504],
+            "fixed": [9, None, 9],
+        }
+    )
+    with pytest.warns(UserWarning, match="'fixed' was constant in the fit"):
+        filled = DEformerImputer(time="t", max_steps=0).fit(frame).transform(later)
+    assert filled.loc[1].tolist() == pytest.approx([1, -6, 9, 502, np.nan], nan_ok=True)
+
+
+def test_a_small_series_beside_a_vast_one_has_its_own_scale():
+    walk = 1 + 0.002 * np.random.RandomState(0).randn(100).cumsum()
+    truth = pd.DataFrame(
+        {"id": ["A"] * 100 + ["B"] * 100, "t": [*range(100)] * 2, "x": np.r_[1e9 * walk, 2 * walk]}
+    )
+    given = gapped(truth, [150], "x")
+    low, high = DEformerImputer(time="t", id="id", max_steps=4).fit(given).interval(given)
+    assert truth.x[150] - 0.03 < low.x[150] < high.x[150] < truth.x[150] + 0.03
+
+
+def test_a_long_files_variables_have_paths_of_their_own_and_keep_apart():
+    x = np.random.RandomState(0).randn(300).cumsum()
+    long = gapped(pd.DataFrame({"t": range(300), "v": ["CO", "b"] * 150, "x": x}), range(100, 220, 2), "x")
+    imputer = DEformerImputer(time="t", variable="v", value="x", max_steps=0).fit(long)
+    paths = np.stack([each.x[100:220:2] for each in imputer.draws(long, 50)])
+    assert np.diff(paths).std() < 2.5  # The walk's is 1.4.
+    later = pd.DataFrame({"t": [0, 1, 1, 2], "v": ["CO", "CO", "Co", "CO"], "x": [5.0, None, 900, 5.2]})
+    with pytest.warns(UserWarning, match="'CO', 'Co' are read as different variables"):
+        assert imputer.transform(later).x[1] == pytest.approx(5.1)
+    assert imputer.sample(1, given={"t": [0, 1]}).v.tolist() == ["CO", "b"] * 2

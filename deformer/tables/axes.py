@@ -1,6 +1,10 @@
 """When and whose each row of a series is."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,12 +12,19 @@ import pandas as pd
 from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.columns import parse_fitted
-from deformer.tables.dates import DAY, is_compact_date
+from deformer.tables.dates import DAY
 from deformer.tables.kinds import Column, listed, measure, number_gaps, quantity
 from deformer.tables.parsing import Parsed, Parser, check_finite
-from deformer.tables.spellings import Spellings, label, match_names, sample
+from deformer.tables.spellings import Spellings, label, match_names
 
 HOUR = 3600
+_YEAR, _FIELDS = r"(19|20)\d\d", ("%Y", "%m", "%d", "%H", "%M", "%S")
+_PERIODS: dict[str, Callable[[list[str]], Any]] = {
+    _YEAR + r"\d\d" * n: partial(pd.to_datetime, format="".join(_FIELDS[: n + 1])) for n in range(1, 6)
+} | {
+    _YEAR + r"-?[Qq][1-4]": lambda texts: pd.PeriodIndex(texts, freq="Q").to_timestamp(),
+    _YEAR + r"-W\d\d": lambda texts: pd.to_datetime([f"{text}-1" for text in texts], format="%G-W%V-%u"),
+}
 
 
 class Axes:
@@ -39,12 +50,14 @@ class Axes:
         # A measurement's spelling of a gap, such as 0, may be a good time or id.
         parser = Parser(frame, reading.model_copy(update={"missing": None}))
         known = fitted if len(fitted) == len(self.time) else [None] * len(self.time)
-        parsed = [_parse(frame[name], parser, column) for name, column in zip(self.time, known, strict=True)]
-        self.columns = tuple(
-            quantity(frame[name], each) for name, each in zip(self.time, parsed, strict=True)
-        )
+        cells = [
+            frame[name] if column and not column.clock else _as_dates(frame[name], len(self.time) > 1)
+            for name, column in zip(self.time, known, strict=True)
+        ]
+        parsed = [_parse(each, parser, column) for each, column in zip(cells, known, strict=True)]
+        self.columns = tuple(quantity(*pair) for pair in zip(cells, parsed, strict=True))
         self.parts = np.stack([each.values for each in parsed], axis=1)
-        self.times, self.dated = _joined(self.time, parsed), any(each.clock for each in parsed)
+        self.times, self.dated = _joined(self.time, parsed), len(parsed) > 1 or bool(parsed[0].clock)
 
         keys = {name: codes(frame[name]) for name in [*self.id, *filter(None, [self.variable])]}
         placed = ~np.isnan(self.times) & np.all([each >= 0 for each in keys.values()], axis=0)
@@ -53,6 +66,17 @@ class Axes:
         for name in self.id:
             self.series = pd.factorize(self.series * len(frame) + keys[name], sort=True)[0]
         self.series[~placed] = -1
+        if [each.clock for each in parsed] == ["time"]:
+            self._check_midnight()
+
+    def _check_midnight(self) -> None:
+        """Times that only go on, or round, are in their order already, and sorting would undo it."""
+        steps = pd.Series(self.times).groupby(self.series).diff()
+        if (rounds := steps < -DAY / 2).any() and not (steps[~rounds] < 0).any():
+            raise DeformerError(
+                f"the times in {self.time[0]!r} pass midnight in data row {rounds.argmax() + 1}: "
+                "add the dates, and give --time Date,Time"
+            )
 
     def check_repeats(self, repeated: np.ndarray) -> None:
         """A few are ordinary, as when clocks go back. Many mean that several series lie mixed."""
@@ -86,13 +110,26 @@ def codes(cells: pd.Series) -> np.ndarray:
     return np.append(np.unique(np.array(spellings.text, object), return_inverse=True)[1], -1)[spellings.codes]
 
 
-def _parse(cells: pd.Series, parser: Parser, fitted: Column | None) -> Parsed:
-    if cells.dtype.kind in "iuf" and all(
-        is_compact_date(label(each)) for each in sample(cells.dropna().tolist())
-    ):
-        cells = cells.map(label, na_action="ignore").astype("str")  # 20240131 is a day before 20240201.
+def _as_dates(cells: pd.Series, local: bool) -> pd.Series:
+    """What only a time column shows to be dates: 20240131 is a day before 20240201, and 2024Q1 a quarter."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        cells = cells.astype(object).infer_objects()
     if isinstance(cells.dtype, pd.PeriodDtype):
-        cells = cells.dt.to_timestamp()
+        return cells.dt.to_timestamp()
+    if isinstance(cells.dtype, pd.DatetimeTZDtype) and local:
+        return cells.dt.tz_localize(None)
+    first = "".join(label(cell).strip() for cell in cells.dropna().head(1))
+    for pattern, convert in _PERIODS.items():
+        if re.fullmatch(pattern, first):
+            spelt = Spellings(cells, ())
+            if all(re.fullmatch(pattern, text) for text in spelt.text):
+                with suppress(ValueError):  # Such as a count that passes 200012.
+                    dates = convert(spelt.text).array.take(spelt.codes, allow_fill=True)
+                    return pd.Series(dates, cells.index, name=cells.name)
+    return cells
+
+
+def _parse(cells: pd.Series, parser: Parser, fitted: Column | None) -> Parsed:
     if fitted:
         parsed: Parsed | None = parse_fitted(fitted, cells, parser)
     else:
@@ -115,11 +152,27 @@ def _parse(cells: pd.Series, parser: Parser, fitted: Column | None) -> Parsed:
 def _joined(names: list[str], parsed: list[Parsed]) -> np.ndarray:
     if len(parsed) == 1:
         return parsed[0].values
+    if (
+        not any(each.clock for each in parsed)
+        and (parsed[0].values > 1000).any()
+        and len(parsed) <= len(_FIELDS)
+    ):
+        units = ("year", "month", "day", "hour", "minute", "second")
+        fields = pd.DataFrame(
+            {"day": 1} | {unit: each.values for unit, each in zip(units, parsed, strict=False)}
+        )
+        dates = pd.to_datetime(fields, errors="coerce")
+        if (wrong := dates.isna() & fields.notna().all(axis=1)).any():
+            raise DeformerError(
+                f"{listed(names, 6)} are no year, month and so on in data row {wrong.argmax() + 1}"
+            )
+        return (dates - pd.Timestamp(0).as_unit("s")).dt.total_seconds().to_numpy()
     date, time, *more = sorted(parsed, key=lambda each: each.clock != "date")
     is_hour = not time.clock and not ((time.values < 0) | (time.values > 24)).any()
     if more or date.clock != "date" or time.clock == "date" or not (time.clock or is_hour):
         raise DeformerError(
-            f"--time takes one column, or a date and a time of day, which {listed(names)} are not"
+            "--time takes one column, a date and a time of day, or Year,Month,...; "
+            f"{listed(names)} are none of these"
         )
     return date.values // DAY * DAY + time.values * (HOUR if is_hour else 1)
 

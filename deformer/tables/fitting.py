@@ -23,6 +23,7 @@ from deformer.tables.model import TableModel, to_places
 from deformer.tables.series_cells import SeriesCells, Wide, series_cells
 from deformer.tables.series_model import SeriesDescription, TimeSeriesModel
 from deformer.tables.sizing import defaults_for, series_defaults
+from deformer.tables.spellings import match_names
 from deformer.training.job import Job
 from deformer.training.loop import train
 from deformer.training.report import say
@@ -118,7 +119,11 @@ class Series(Typed):
     def __init__(self, frame: pd.DataFrame, reading: Reading) -> None:
         self.axes = axes = Axes(frame, reading)
         wide = Wide(frame, axes)
-        super().__init__(wide.frame if axes.variable else frame.drop(columns=axes.names), reading)
+        if axes.variable:  # Its other columns pass through anyway.
+            ignored = [name for name in reading.ignore if not match_names([name], frame.columns)]
+            reading = reading.model_copy(update={"ignore": tuple(ignored)})
+        with wide.locating():
+            super().__init__(wide.frame if axes.variable else frame.drop(columns=axes.names), reading)
         check_variables(len(self.modelled))
         self.cells = series_cells(wide, self.columns, reading)
         self.defaults = series_defaults(int((~np.isnan(self.cells.values)).sum()))

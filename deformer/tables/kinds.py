@@ -124,7 +124,7 @@ def infer_columns(frame: pd.DataFrame, reading: Reading) -> tuple[Column, ...]:
     for name in counters:
         if ID_NAME.search(name):
             columns[name] = _labels(frame[name], columns[name].missing, reading, forced=False)
-        elif has_others:
+        elif has_others and not reading.of_series:  # In a series, it is a meter.
             columns[name] = Column(
                 name=name, kind="text", **columns[name].model_dump(include={"dtype", "missing"})
             )

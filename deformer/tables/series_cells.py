@@ -1,17 +1,21 @@
 """A frame of series as cells. A long file, with a row for each measurement, is read as a wide one."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
 
+from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables import fills
 from deformer.tables.axes import Axes
 from deformer.tables.columns import Cells, Column
-from deformer.tables.kinds import merged_levels
+from deformer.tables.kinds import listed, merged_levels
 from deformer.tables.limits import check_cells, check_variables
-from deformer.tables.spellings import Spellings
+from deformer.tables.spellings import Spellings, loose
 
 
 class Wide:
@@ -22,6 +26,7 @@ class Wide:
 
     def __init__(self, source: pd.DataFrame, axes: Axes, variables: Sequence[str] = ()) -> None:
         self.source, self.frame, self.axes = source, source, axes
+        self.notes: list[str] = []
         placed = np.flatnonzero(axes.series >= 0)
         keys = pd.DataFrame({"series": axes.series, "time": axes.times}).iloc[placed]
         self.first = placed  # For each row of `frame` that has a time, a row of `source` with that time.
@@ -35,11 +40,20 @@ class Wide:
     def _pivot(self, keys: pd.DataFrame, fitted: Sequence[str]) -> None:
         source, axes, placed = self.source, self.axes, self.first
         spelt = Spellings(source[axes.variable], ())
-        known = fills.level_indices(fitted, spelt.text)
-        new = {text for text, index in zip(spelt.text, known, strict=True) if index is None}
-        names = [*fitted, *sorted(new.intersection(merged_levels(spelt, merge=True)))]
+        own = sorted(merged_levels(spelt, merge=True))
+        # A fitted name may be spelt otherwise here, unless the file has it too: Co is not CO.
+        absent = [name for name in fitted if name not in own]
+        matches = fills.level_indices(absent, own)
+        names = [
+            name if name in fitted or i is None else absent[i] for name, i in zip(own, matches, strict=True)
+        ]
+        names, numbers = np.unique(names, return_inverse=True)
         check_variables(len(fitted) or len(names))
-        self.column = np.append(np.array(fills.level_indices(names, spelt.text), int), -1)[spelt.codes]
+        if twins := [name for name, count in Counter(map(loose, names)).items() if count > 1]:
+            alike = [str(name) for name in names if loose(name) == twins[0]]
+            self.notes.append(f"{listed(alike)} are read as different variables")
+        self.column = np.append(numbers[np.array(fills.level_indices(own, spelt.text), int)], -1)[spelt.codes]
+        names = [*map(str, names), *(name for name in absent if name not in names)]
         self.column[axes.series < 0] = -1
 
         # A second measurement at one time gets a row of its own.
@@ -59,6 +73,21 @@ class Wide:
         )
         self.frame.attrs = source.attrs
 
+    def locate(self, message: str) -> str:
+        """A message about a cell of `frame`, with the row that the cell has in `source`."""
+        for column, name in enumerate(self.frame.columns) if self.axes.variable else ():
+            if message.startswith(f"column {name!r}") and (found := re.search(r"data row (\d+)", message)):
+                row = np.argmax((self.column == column) & (self.row == int(found[1]) - 1)) + 1
+                return message.replace(found[0], f"data row {row}").replace("column", "variable", 1)
+        return message
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            yield
+        except DeformerError as error:
+            raise DeformerError(self.locate(str(error))) from None
+
 
 class SeriesCells(Cells):
     def __init__(
@@ -66,7 +95,16 @@ class SeriesCells(Cells):
     ) -> None:
         self.wide = wide
         frame = wide.frame if wide.axes.variable else wide.frame.drop(columns=wide.axes.names)
-        super().__init__(frame, columns, reading, partial)
+        with wide.locating():
+            super().__init__(frame, columns, reading, partial)
+        self.notes = wide.notes + [wide.locate(note) for note in self.notes]
+        for column in columns:
+            cells = self._constants.get(column.name)
+            if cells and (~cells.gaps & (cells.values != (column.value or 0))).any():
+                cells.gaps[:] = False
+                self.notes.append(
+                    f"{column.name!r} was constant in the fit and is not here, so it is not filled"
+                )
         self.frame, self.source = wide.frame, wide.source
         for name in self._spellers if not wide.axes.variable else ():
             self._parsed(name).gaps[wide.axes.series < 0] = False  # A row without a time stays empty.
@@ -79,7 +117,7 @@ class SeriesCells(Cells):
 
     def in_place(self, values: np.ndarray, elsewhere: float = np.nan) -> np.ndarray:
         """From the order of the timeline back to that of the frame. Rows are the last axis but one."""
-        result = np.full((*values.shape[:-2], *self.values.shape), elsewhere)
+        result = np.full((*values.shape[:-2], *self.values.shape), elsewhere, float)
         result[..., self.wide.order, :] = values
         return result
 

@@ -46,6 +46,9 @@ class TimeSeriesModel(FrameModel):
     def cells(self, frame: pd.DataFrame, reading: Reading, partial: bool = False) -> SeriesCells:
         if partial and not match_names(reading.id, frame.columns):
             reading = reading.model_copy(update={"id": ()})
+        if partial and reading.variable and not match_names([reading.variable], frame.columns):
+            names = [column.name for column in self.modelled]
+            frame = frame.merge(pd.DataFrame({reading.variable: names, reading.value: None}), how="cross")
         axes = Axes(frame, reading, self.description.time)
         if (axes.series < 0).all():
             raise DeformerError(f"no row has a time in {axes.time[0]!r}")
@@ -76,23 +79,21 @@ class TimeSeriesModel(FrameModel):
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         """`n` new series, numbered in `draw`; or `n` completions of `given`, which needs only its times."""
-        cells, _ = _timeline(self.read(self._example() if given is None else given, partial=True))
+        given = self._example() if given is None else given
+        cells, _ = _timeline(self.read(given, partial=True))
         check_room(cells, None, n)
         values = self.drawn(cells, n, seed)
         if cells.wide.axes.variable:
             return numbered(cells.copies(values).reset_index(drop=True), n)
-        rows, axes = np.tile(np.arange(len(cells.values)), n), cells.wide.axes.names
+        placed, axes = np.sort(cells.wide.order), cells.wide.axes.names
+        rows, values = np.tile(placed, n), values[:, placed]
         times = cells.frame[axes].take(rows).reset_index(drop=True)
         return numbered(pd.concat([times, cells.completed(np.concatenate(values), rows)], axis=1), n)
 
     def _example(self) -> pd.DataFrame:
         described = self.description
         parts = zip(described.time, np.array(described.example).T, strict=True)
-        frame = pd.DataFrame({column.name: fills.typed(column, values) for column, values in parts})
-        if described.variable:
-            variables = pd.DataFrame({described.variable: [column.name for column in self.modelled]})
-            frame = frame.merge(variables, how="cross").assign(**{str(described.value): None})
-        return frame
+        return pd.DataFrame({column.name: fills.typed(column, values) for column, values in parts})
 
 
 def _timeline(cells: Cells) -> tuple[SeriesCells, torch.Tensor]:

@@ -18,6 +18,9 @@ HARMONICS = 4
 GAPS = ("short", "long", "open")  # An open gap lacks an anchor, as a forecast does.
 SHORT = 4.5  # Steps between the anchors.
 FAR = 1e6  # The distance to a value that does not exist, in steps.
+QUIET = (
+    1 / 8
+)  # A stretch this much smoother than its variable, as a far smaller series is, sets its own scale.
 CLIP = 20.0  # Records hold impossible values, such as a pH of 735.
 
 
@@ -30,9 +33,11 @@ class Traits(NamedTuple):
 
 
 class Context(NamedTuple):
-    base: Tensor  # (cells,)
+    base: Tensor  # (cells,), in float64: a small series may lie far from its variable's centre.
     scale: Tensor  # (cells,): a first guess at the size of the base's error.
     gap: Tensor  # (cells,): an index in GAPS.
+    lowest: Tensor  # (cells,): of the variable's nearest values, or infinite.
+    highest: Tensor
     inputs: Tensor  # (cells, n)
     pulls: Tensor  # (cells, m): differences, of which the network adds any multiples to the base.
     nearest: Tensor  # (cells, variables): for categories, the level in this row or the nearest.
@@ -43,40 +48,11 @@ class Context(NamedTuple):
 
 def context_sizes(variables: int, neighbours: int) -> tuple[int, int, int]:
     """Of `inputs`, `pulls` and `copies`."""
-    values = torch.zeros(1, variables)
-    timeline, cell = Timeline(values[:, 0], values[:, 0].double(), values), torch.zeros(1, dtype=torch.long)
+    values = torch.zeros(1, variables, dtype=torch.float64)
+    timeline, cell = Timeline(values[:, 0], values[:, 0], values), torch.zeros(1, dtype=torch.long)
     traits = Traits(values[0] == 0, values[0] + 1, torch.zeros(len(LAGS)))
     found = describe(timeline, timeline.alone(cell, cell), traits, neighbours)
     return found.inputs.shape[1], found.pulls.shape[1], found.copies.shape[1]
-
-
-class _View:
-    """The timeline as each question's cell may see it."""
-
-    def __init__(self, timeline: Timeline, question: Question, ordered: Tensor) -> None:
-        self.timeline, self.ordered = timeline, ordered
-        row, every = question.row, timeline.variables
-        self.own = every == question.variable[:, None]
-        edges = torch.stack([timeline.first[row], question.start, question.stop, timeline.end[row]])
-        first, start, stop, end = timeline.position(edges[..., None], every)
-        # (4, cells, variables), as positions: where the series begins, the hole, and where the series ends.
-        self.edges = torch.stack([first, start, stop.where(question.shared | self.own, start), end])
-
-    def at(self, row: Tensor, time: Tensor, variable: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
-        """The value interpolated at `time`, which is in or just before `row`, and how close a real one is."""
-        timeline, (first, start, stop, end) = self.timeline, edges
-        right = timeline.position(row, variable)
-        left = right - 1
-        left = (start - 1).where((start <= left) & (left < stop), left)
-        right = stop.where((start <= right) & (right < stop), right)
-        rows = timeline.row_of(torch.stack([left, right]), variable)
-        exists = torch.stack([left >= first, right < end])
-        values = timeline.value(rows, variable).where(exists, 0)
-        distances = (timeline.times.take(rows) - time).abs().float().where(exists, FAR)
-        weights = _line(distances, exists)
-        nearer = values[1].where(distances[1] <= distances[0], values[0])
-        value = (weights * values).sum(0).where(self.ordered[variable], nearer)
-        return value, (1 + distances.amin(0)).rsqrt() * exists.any(0)
 
 
 def _line(distances: Tensor, exists: Tensor) -> Tensor:
@@ -89,102 +65,161 @@ def _squeezed(x: Tensor) -> Tensor:
     return x.abs().log1p().copysign(x) * 0.7
 
 
+class _View:
+    """The timeline as each question's cell may see it. An axis of two is the side: before, after."""
+
+    def __init__(self, timeline: Timeline, question: Question, traits: Traits, neighbours: int) -> None:
+        self.timeline, self.question, self.traits = timeline, question, traits
+        row, self.own = question.row, question.variable[:, None]
+        self.is_own = timeline.variables == self.own
+        rows = torch.stack([timeline.first[row], question.start, question.stop, timeline.end[row]])
+        first, start, stop, end = timeline.position(rows[..., None], timeline.variables)
+        # (4, cells, variables), as positions: where the series begins, the hole, and where the series ends.
+        self.edges = torch.stack([first, start, stop.where(question.shared | self.is_own, start), end])
+        self.own_edges = first, start, stop, end = self.edges.gather(2, self.own.expand(4, -1, -1))
+
+        # The variable's nearest values.
+        steps = torch.arange(neighbours, device=row.device) * question.stride[:, None]
+        positions = torch.stack([start - 1 - steps, stop + steps])
+        self.exists = (first <= positions) & (positions < end)
+        rows = timeline.row_of(positions, self.own).where(self.exists, row[:, None])
+        self.values = timeline.value(rows, self.own).where(self.exists, 0)
+        self.distances = (timeline.times.take(rows) - timeline.times[row, None]).abs().where(self.exists, FAR)
+        self.sides, self.anchors = self.exists[..., :1], rows[..., :1]
+        self.weights = _line(self.distances[..., :1], self.sides)
+        self.base = (self.weights * self.values[..., :1]).sum(0)
+        self.rows = torch.cat([row[None, :, None], self.anchors])  # The cell's, and its anchors'.
+        self.times = timeline.times.take(self.rows)
+
+        room = torch.stack([start - first, end - stop])
+        self.lengths = torch.cat([room.clamp(max=window) for window in WINDOWS], dim=2)
+        self.lows = torch.stack([start - self.lengths[0], stop.expand_as(self.lengths[1])])
+        self.highs = self.lows + self.lengths
+
+    def departure(self, values: Tensor) -> Tensor:
+        """Of something's value in the cell's row from the line between its values in the anchors' rows."""
+        return (values[0] - (self.weights * values[1:]).sum(0)).float()
+
+    def roughness(self) -> Tensor:
+        """(sides, cells, windows), as a multiple of the variable's usual."""
+        total = self.timeline.change(self.lows, self.highs, self.own)
+        return (total / (self.lengths - 1).clamp(min=1)).float() / self.traits.roughness[self.own]
+
+    def trends(self) -> tuple[Tensor, Tensor]:
+        """The means of the variable's windows, and the slopes between their halves carried on to the cell."""
+        timeline, own, lows, highs = self.timeline, self.own, self.lows, self.highs
+        middles = lows + self.lengths // 2
+        early, late = timeline.times.take(
+            timeline.row_of(torch.stack([lows + middles, middles + highs]) // 2, own)
+        )
+        rise = timeline.mean(middles, highs, own) - timeline.mean(lows, middles, own)
+        slopes = (rise / (late - early).clamp(min=0.1)).nan_to_num() * (self.times[0] - self.times[1:])
+        means = (timeline.mean(lows, highs, own) - self.base).nan_to_num()
+        return means.float(), (slopes * self.weights * (self.lengths > 2)).float()
+
+    def others(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each variable's value in the cell's row, how close a real one is, its departure, and how far it
+        is from its mean beside the hole."""
+        timeline, every = self.timeline, self.timeline.variables
+        values, closeness = self._at(self.rows, self.times, every, self.edges)
+        here = timeline.values[self.question.row]
+        shown = self.question.shown & ~self.is_own & ~here.isnan()
+        values[0], closeness = here.where(shown, values[0]), closeness[0].masked_fill(shown, 1)
+        outer = timeline.row_of(torch.stack([self.lows[0], self.highs[1] - 1])[..., 1:2], self.own)
+        outer, inner = outer.where(self.sides, self.anchors), self.anchors
+        begins, ends = timeline.position(
+            torch.stack([outer[0], inner[1], inner[0] + 1, outer[1] + 1]), every
+        ).chunk(2)
+        usual = timeline.mean(begins, ends, every).where(self.sides, torch.nan).nanmean(0)
+        unusual = (values[0] - usual).float().nan_to_num() * (~self.is_own & (closeness > 0))
+        return values[0].float(), closeness, self.departure(values) * ~self.is_own, unusual
+
+    def seasons(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The variable whole cycles earlier and later: its value, how close a real one is, its departure."""
+        timeline, row, periods = self.timeline, self.question.row[:, None], self.traits.periods
+        shifts = [sign * lag * periods[i] for i, lags in enumerate(LAGS) for lag in lags for sign in (-1, 1)]
+        shift = torch.stack(shifts).double()
+        found = torch.searchsorted(timeline.key, timeline.key.take(self.rows) + (shift - 1e-6))
+        found = found.clamp(timeline.first[row], timeline.end[row])
+        values, closeness = self._at(found, self.times + shift, self.own, self.own_edges)
+        closeness = closeness.square() * (shift != 0) / self.question.stride[:, None].sqrt()
+        sure = closeness[0] * (self.weights.float() * closeness[1:]).sum(0)
+        return values[0], closeness[0], self.departure(values) * sure
+
+    def waves(self) -> Tensor:
+        """Where in each cycle the cell and its anchors are."""
+        periods = self.traits.periods
+        harmonics = torch.arange(1, HARMONICS + 1, device=periods.device) * (2 * torch.pi)
+        turns = (self.times / periods.clamp(min=1)).frac().float()[..., None] * harmonics
+        return (torch.cat([turns.sin(), turns.cos()], dim=-1) * (periods > 0)[:, None]).flatten(2)
+
+    def _at(self, row: Tensor, time: Tensor, variable: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+        """The value interpolated at `time`, which is in or just before `row`, and how close a real one is."""
+        timeline, (first, start, stop, end) = self.timeline, edges
+        right = timeline.position(row, variable)
+        left = right - 1
+        left = (start - 1).where((start <= left) & (left < stop), left)
+        right = stop.where((start <= right) & (right < stop), right)
+        rows = timeline.row_of(torch.stack([left, right]), variable)
+        exists = torch.stack([left >= first, right < end])
+        values = timeline.value(rows, variable).where(exists, 0)
+        distances = (timeline.times.take(rows) - time).abs().where(exists, FAR)
+        nearer = values[1].where(distances[1] <= distances[0], values[0])
+        value = (_line(distances, exists) * values).sum(0).where(self.traits.ordered[variable], nearer)
+        return value, (1 + distances.amin(0).float()).rsqrt() * exists.any(0)
+
+
 def describe(timeline: Timeline, question: Question, traits: Traits, neighbours: int) -> Context:
-    view, (row, variable), device = (
-        _View(timeline, question, traits.ordered),
-        question[:2],
-        question.row.device,
-    )
-    now, own = timeline.times[row], variable[:, None]
-    edges = view.edges.gather(2, own.expand(4, -1, -1))
-    first, start, stop, end = edges
-
-    # The variable's nearest values. The first axis is the side: before, after.
-    steps = torch.arange(neighbours, device=device) * question.stride[:, None]
-    positions = torch.stack([start - 1 - steps, stop + steps])
-    exists, rows = (first <= positions) & (positions < end), timeline.row_of(positions, own)
-    rows = rows.where(exists, row[:, None])
-    values = timeline.value(rows, own).where(exists, 0)
-    distances = (timeline.times.take(rows) - now[:, None]).abs().float().where(exists, FAR)
-    sides, anchors, reach = exists[..., :1], rows[..., :1], distances[..., :1]
-    weights = _line(reach, sides)
-    base = (weights * values[..., :1]).sum(0)
+    view = _View(timeline, question, traits, neighbours)
+    near, distances = ((view.values - view.base) * view.exists).float(), view.distances.float()
+    reach, roughness = distances[..., :1], view.roughness()
+    widest = roughness[..., -1:].amax(0)
+    quiet = widest.where((widest > 0) & (widest < QUIET) & (view.lengths[..., -1:].sum(0) > 8), 1)
     # The deviation of a Brownian bridge, which levels off at that of the variable itself.
-    scales = (traits.roughness / (reach + 0.1).reciprocal().sum(0).sqrt()).tanh()
-    scale = scales.gather(1, own)
-    near = (values - base) * exists
-    changes = (values.diff().abs() / (distances.diff().abs() + 0.1).sqrt() * exists[..., 1:]).sum(2, True)
-    roughness = changes / exists[..., 1:].sum(2, True).clamp(min=1) / traits.roughness[own]
+    scales = (traits.roughness / (reach + 0.1).reciprocal().sum(0).sqrt()).tanh().where(view.sides.any(0), 1)
+    scale = scales.gather(1, view.own) * quiet
 
-    # Its means on each side, and the slopes between their halves, carried on to this row.
-    room = torch.stack([start - first, end - stop])
-    lengths = torch.cat([room.clamp(max=window) for window in WINDOWS], dim=2)
-    lows = torch.stack([start - lengths[0], stop.expand_as(lengths[1])])
-    middles, highs = lows + lengths // 2, lows + lengths
-    means = (timeline.mean(lows, highs, own) - base).nan_to_num()
-    quarters = timeline.times.take(timeline.row_of(torch.stack([lows + middles, middles + highs]) // 2, own))
-    rise = timeline.mean(middles, highs, own) - timeline.mean(lows, middles, own)
-    onwards = (now[:, None] - timeline.times.take(anchors)).float()
-    slopes = (rise / (quarters[1] - quarters[0]).float().clamp(min=0.1)).nan_to_num() * onwards
-    slopes = slopes * (weights * (lengths > 2))
-
-    # The other variables, in this row and at the anchors, and their means beside the hole.
-    three = torch.cat([row[None, :, None], anchors])
-    times, every = timeline.times.take(three), timeline.variables
-    others, closeness = view.at(three, times, every, view.edges)
-    here = timeline.values[row]
-    shown = question.shown & ~view.own & ~here.isnan()
-    current, closeness = here.where(shown, others[0]), closeness[0].masked_fill(shown, 1)
-    departures = (current - (weights * others[1:]).sum(0)) * ~view.own
-    outer = timeline.row_of(torch.stack([lows[0], highs[1] - 1])[..., 1:2], own).where(sides, anchors)
-    spans = torch.stack([outer[0], anchors[1], anchors[0] + 1, outer[1] + 1])
-    begins, ends = timeline.position(spans, every).chunk(2)
-    usual = timeline.mean(begins, ends, every).where(sides, torch.nan)
-    unusual = (current - usual.nanmean(0)).nan_to_num() * ~view.own * (closeness > 0)
-
-    # The variable whole cycles earlier and later.
-    shifts = [
-        sign * lag * traits.periods[i] for i, lags in enumerate(LAGS) for lag in lags for sign in (-1, 1)
-    ]
-    shift = torch.stack(shifts).double()
-    found = torch.searchsorted(timeline.key, timeline.key.take(three) + (shift - 1e-6))
-    found = found.clamp(timeline.first[row, None], timeline.end[row, None])
-    lagged, trust = view.at(found, times + shift, own, edges)
-    trust = trust.square() * (shift != 0) / question.stride[:, None].sqrt()
-    swings = (lagged[0] - (weights * lagged[1:]).sum(0)) * trust[0] * (weights * trust[1:]).sum(0)
-    levels = (lagged[0] - base) * trust[0]
-
-    active = (traits.periods > 0)[:, None]
-    harmonics = torch.arange(1, HARMONICS + 1, device=device)
-    turns = (times / traits.periods.clamp(min=1)).frac().float()[..., None] * harmonics * (2 * torch.pi)
-    waves = torch.cat([turns.sin() * active, turns.cos() * active], dim=-1).flatten(2)
-    turned = waves[0] - (weights * waves[1:]).sum(0)
-
-    own_pulls = torch.cat([*near, *means, *slopes, swings, levels], dim=1)
-    levels_now = torch.cat([base, current], dim=1).clamp(-4, 4)
-    age = (now - timeline.times[timeline.first[row]]).float().clamp(max=100)[:, None]
+    (means, slopes), waves = view.trends(), view.waves()
+    current, closeness, departures, unusual = view.others()
+    lagged, lag_closeness, swings = view.seasons()
+    own_pulls = torch.cat(
+        [*near, *means, *slopes, swings, (lagged - view.base).float() * lag_closeness], dim=1
+    )
+    levels = torch.cat([view.base.float(), current], dim=1).clamp(-4, 4)
+    age = (view.times[0] - timeline.times[timeline.first[question.row], None]).float().clamp(max=100)
     inputs = [
         _squeezed(own_pulls / scale),
         _squeezed(departures / scales),
         _squeezed(2 * unusual),
-        levels_now / 2,
+        levels / 2,
         closeness,
         *((1 + distances).rsqrt() * 2),
         *(reach.clamp(max=4096).log1p() / 4),
-        *weights,
-        *((roughness + 0.05).log().clamp(max=4) / 2),
+        *view.weights.float(),
+        *((roughness[..., :2] / quiet + 0.05).log().clamp(max=4) / 2),
         ((near[0, :, :1] - near[1, :, :1]).abs() / scale + 0.05).log().clamp(max=4) / 2,
-        trust[0],
+        lag_closeness,
         waves[0] / 2,
         age.log1p() / 4,
     ]
-    across = torch.cat([departures, unusual * scale], dim=1) * (closeness.square() * traits.ordered).repeat(
-        1, 2
-    )
-    pulls = torch.cat([own_pulls, across, turned / 2, -levels_now[:, :1] * scale], dim=1).clamp(-CLIP, CLIP)
-    copies = torch.cat([*values, lagged[0]], dim=1)
-    copy_weights = torch.cat([*exists.float(), trust[0]], dim=1)
-    gap = (reach.sum(0) > SHORT).long().masked_fill(~sides.all(0), 2)[:, 0]
+    sure = closeness.square() * traits.ordered
+    pulls = [
+        own_pulls,
+        departures * sure * quiet,
+        unusual * sure * scale,
+        view.departure(waves) * (quiet / 2),
+        -levels[:, :1] * scale,
+    ]
     return Context(
-        base[:, 0], scale[:, 0], gap, torch.cat(inputs, 1), pulls, current, closeness, copies, copy_weights
+        base=view.base[:, 0],
+        scale=scale[:, 0],
+        gap=(reach.sum(0) > SHORT).long().masked_fill(~view.sides.all(0), 2)[:, 0],
+        lowest=view.values.where(view.exists, torch.inf).amin((0, 2)),
+        highest=view.values.where(view.exists, -torch.inf).amax((0, 2)),
+        inputs=torch.cat(inputs, dim=1),
+        pulls=torch.cat(pulls, dim=1).clamp(-CLIP, CLIP),
+        nearest=current,
+        closeness=closeness,
+        copies=torch.cat([*view.values, lagged], dim=1),
+        copy_weights=torch.cat([*view.exists.float(), lag_closeness], dim=1),
     )

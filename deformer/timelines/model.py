@@ -25,6 +25,8 @@ class Prediction(NamedTuple):
     base: Tensor  # (cells,)
     scale: Tensor
     gap: Tensor
+    lowest: Tensor
+    highest: Tensor
     nearest: Tensor  # The variable's nearest visible value.
     shift: Tensor  # (members, cells)
     spread: Tensor  # (members, cells, quantiles)
@@ -95,9 +97,15 @@ class TunedTimeline(Model):
 
     def timeline(self, data: Tensor) -> Timeline:
         data = data.to(self.device)
-        values = torch.empty_like(data[:, 2:], dtype=torch.float32, memory_format=torch.contiguous_format)
-        torch.div(data[:, 2:] - self.centre, self.unit, out=values)
+        values = self.standardised(data[:, 2:], slice(None)).contiguous()
         return Timeline(data[:, 0].contiguous(), data[:, 1] / self.step, values)
+
+    def standardised(self, values: Tensor, variable: Tensor | slice | int) -> Tensor:
+        return (values - self.centre[variable]) / self.unit[variable]
+
+    def calibrated(self, predicted: Prediction, variable: Tensor) -> Prediction:
+        shift = predicted.shift * self.trust[predicted.gap, variable]
+        return predicted._replace(shift=shift, spread=predicted.spread * self.caution)
 
     def forward(self, timeline: Timeline, question: Question) -> Prediction:
         variable, members, dtype = question.variable, len(self.summary), working_dtype(self.summary)
@@ -137,4 +145,14 @@ class TunedTimeline(Model):
                 2, copied, 3 * copying * context.copy_weights
             )
         nearest = context.nearest.gather(1, variable[:, None])[:, 0]
-        return Prediction(context.base, context.scale, context.gap, nearest, shift, spread, logits)
+        return Prediction(
+            context.base,
+            context.scale,
+            context.gap,
+            context.lowest,
+            context.highest,
+            nearest,
+            shift,
+            spread,
+            logits,
+        )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from deformer.inference import seeded
@@ -22,39 +23,48 @@ class Answer:
     def __init__(self, model: TunedTimeline, timeline: Timeline, question: Question) -> None:
         self.model, self.row, self.variable = model, question.row, question.variable
         with torch.no_grad():
-            base, self.scale, gap, _, shift, spread, logits = model(timeline, question)
-        self.is_number = model.ordered[self.variable]
-        self.median = (base + model.trust[gap, self.variable] * shift.mean(0)).double()
+            found = model.calibrated(model(timeline, question), self.variable)
+        self.is_number, self.scale = model.ordered[self.variable], found.scale.double()
+        self.median, self.shares = found.base + found.shift.mean(0), found.logits.softmax(-1).mean(0)
         # Quantiles that float32 could not tell apart must still ascend.
-        apart = torch.linspace(-1e-9, 1e-9, len(LEVELS), device=base.device, dtype=torch.float64)
-        self.curves = Curves(self.median[:, None] + model.caution * spread.mean(0).double() + apart)
-        self.shares = logits.softmax(-1).mean(0)
+        apart = torch.linspace(-1e-4, 1e-4, len(LEVELS), device=model.device) * self.scale[:, None]
+        self.offsets = Curves(found.spread.mean(0) + apart)  # From the median.
+        # A limit of the training data does not hold where the values nearby are beyond it.
+        low, high = limits = model.limits[:, self.variable]
+        least, most = model.standardised(limits, self.variable)
+        self.limits = (
+            low.where(found.lowest >= least, -torch.inf),
+            high.where(found.highest <= most, torch.inf),
+        )
 
     def statistic(self, name: str | float) -> Tensor:
         """The "median", "mean" or a quantile, in the data's units; for a category, its mode."""
-        level = torch.full_like(self.scale, 0.5 if isinstance(name, str) else name, dtype=torch.float64)
-        numbers = self.curves.mean() if name == "mean" else self.curves.icdf(level)
-        return self._values(numbers, self.shares.argmax(1))
+        level = torch.full_like(self.scale, 0.5 if isinstance(name, str) else name)
+        offsets = self.offsets.mean() if name == "mean" else self.offsets.icdf(level)
+        return self._values(offsets, self.shares.argmax(1))
 
     def draw(self) -> Tensor:
-        numbers = self.curves.icdf(torch.rand_like(self.scale, dtype=torch.float64))
-        return self._values(numbers, self.shares.multinomial(1)[:, 0])
+        offsets = self.offsets.icdf(torch.rand_like(self.scale))
+        return self._values(offsets, self.shares.multinomial(1)[:, 0])
 
     def log_prob(self, values: Tensor) -> Tensor:
         """A density in the data's units, which is flat across the precision of the variable."""
         model, variable = self.model, self.variable
         unit, steps = model.unit[variable], values.new_tensor([scale.step for scale in model.spec.scales])
-        x, width = (values - model.centre[variable]) / unit, (steps[variable] / unit).clamp(min=1e-6)
-        body = self.curves.log_mass(x - width / 2, x + width / 2) - width.log()
-        reach = self.scale + width
-        tails = -(torch.pi * reach * (1 + ((x - self.median) / reach).square())).log()
+        x = model.standardised(values, variable) - self.median
+        width = (steps[variable] / unit).maximum(1e-6 * (self.scale + x.abs()))
+        body = self.offsets.log_mass(x - width / 2, x + width / 2) - width.log()
+        reach = self.scale + steps[variable] / unit
+        tails = -(torch.pi * reach * (1 + (x / reach).square())).log()
         number = torch.logaddexp(body + np.log1p(-FLOOR), tails + np.log(FLOOR)) - unit.log()
         level = self.shares.gather(1, (values * ~self.is_number).long()[:, None])[:, 0]
         return number.where(self.is_number, level.clamp(min=1e-30).log())
 
-    def _values(self, numbers: Tensor, levels: Tensor) -> Tensor:
+    def _values(self, offsets: Tensor, levels: Tensor) -> Tensor:
         model, variable = self.model, self.variable
-        numbers = (numbers * model.unit[variable] + model.centre[variable]).clamp(*model.limits[:, variable])
+        numbers = ((self.median + offsets) * model.unit[variable] + model.centre[variable]).clamp(
+            *self.limits
+        )
         return numbers.where(self.is_number, levels)
 
 
@@ -98,24 +108,26 @@ def drawn(model: TunedTimeline, data: Tensor, gaps: Tensor, copies: int, seed: i
 def _completed(model: TunedTimeline, data: Tensor, gaps: Tensor) -> np.ndarray:
     """One completion, in which each cell is drawn given those drawn before it.
 
-    Rows are taken from coarse to fine, like the marks on a ruler. Any two rows of one round then have a
-    complete row between them, so that they can be drawn at once.
+    A variable's cells are taken from coarse to fine, like the marks on a ruler. Any two of one round then
+    have a known one between them, so that they can be drawn at once.
     """
     timeline, values = model.timeline(data), data[:, 2:].clone()
-    marks = torch.arange(len(values)) - timeline.first.cpu() + 1
-    rounds = marks & -marks
-    steps = [scale.step for scale in model.spec.scales]
-    for size in rounds[gaps.any(1)].unique().flip(0):
-        rows = (rounds == size).nonzero()[:, 0]
-        for variable in gaps[rows].any(0).nonzero()[:, 0].tolist():
-            own = rows[gaps[rows, variable]]
-            cells = torch.stack([own, torch.full_like(own, variable)], dim=1)
-            draws = torch.cat([each.draw() for each in answers(model, timeline, cells, timeline.alone)])
-            if step := steps[variable]:  # Or later draws would see values that the data cannot hold.
-                draws = (draws / step).round() * step
-            values[own, variable] = draws.cpu()
-            timeline.values[own, variable] = ((draws - model.centre[variable]) / model.unit[variable]).float()
-            timeline.index(variable)
+    counts = (gaps | ~values.isnan()).cumsum(0, dtype=torch.int32)
+    marks = counts - F.pad(counts, (0, 0, 1, 0))[timeline.first.cpu()]
+    cells, sizes = gaps.nonzero(), (marks & -marks)[gaps].long()
+    rounds, order = (cells[:, 1] - sizes * gaps.shape[1]).sort(stable=True)
+    for own in (
+        cells[order].split(rounds.unique_consecutive(return_counts=True)[1].tolist()) if len(cells) else ()
+    ):
+        rows, variable = own[:, 0], int(own[0, 1])
+        draws = torch.cat([each.draw() for each in answers(model, timeline, own, timeline.alone)])
+        if step := model.spec.scales[variable].step:  # Or later draws would see what the data cannot hold.
+            draws = (draws / step).round() * step
+        values[rows, variable], timeline.values[rows, variable] = (
+            draws.cpu(),
+            model.standardised(draws, variable),
+        )
+        timeline.index(variable)
     return values.numpy()
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from deformer.timelines.timeline import changes
+
 DAY = 86_400.0
 CALENDAR = (DAY, 7 * DAY, 365.25 * DAY)
 SEARCHED_ROWS = 20_000  # For a cycle.
@@ -25,18 +27,17 @@ def units(values: Tensor) -> tuple[float, float]:
 
 
 def limits(values: Tensor) -> Tensor:
-    """A trend may leave the range seen so far, but keeps its sign, and stops where values pile up."""
+    """A trend may leave the range seen so far, but keeps its sign, and stops at an often met extreme."""
     ends = []
     for side in (-values, values):
         top = side.max()
-        piled = (side == top).sum() >= max(len(side) / 50, 10)
+        piled = (side == top).sum() >= len(side) / 50 and (side.unique_consecutive() == top).sum() >= 5
         ends.append(float(top) if piled else 0.0 if top <= 0 else sys.float_info.max)
     return torch.tensor([-ends[0], ends[1]], dtype=torch.float64)
 
 
 def roughness(series: Tensor, times: Tensor, values: Tensor) -> Tensor:
-    changes = (values.diff().abs().clamp(max=10) / (times.diff() + 0.1).sqrt())[series.diff() == 0]
-    return changes.mean().nan_to_num(1).clamp(min=1e-4)
+    return (changes(series, times, values).sum() / (series.diff() == 0).sum()).nan_to_num(1).clamp(min=1e-4)
 
 
 def periods(data: Tensor, step: float, dated: bool, ordered: Tensor) -> Tensor:
@@ -54,12 +55,12 @@ def _strongest_cycle(times: np.ndarray, values: np.ndarray) -> list[float]:
     """The peak in the spectrum of the changes that stands highest above its surroundings, if it is clear."""
     grid = times[0] + np.arange(min(times[-1] - times[0] + 1, SEARCHED_ROWS))
     seen = [(each, ~np.isnan(each)) for each in values.T]
-    changes = [np.diff(np.interp(grid, times[own], each[own])) for each, own in seen if own.sum() > 16]
-    changes = [(each - each.mean()) / each.std() for each in changes if len(each) > 16 and each.std() > 0]
-    if not changes:
+    moves = [np.diff(np.interp(grid, times[own], each[own])) for each, own in seen if own.sum() > 16]
+    moves = [(each - each.mean()) / each.std() for each in moves if len(each) > 16 and each.std() > 0]
+    if not moves:
         return []
     size = 8 * len(grid)  # Padded, so that a period between two frequencies is found too.
-    power = (np.abs(np.fft.rfft(changes, size)) ** 2).mean(0)
+    power = (np.abs(np.fft.rfft(moves, size)) ** 2).mean(0)
     cycles = np.arange(len(power)) / 8
     octave = np.log2(cycles.clip(16)).astype(int)
     floor = np.array([np.median(power[octave == each]) for each in range(4, octave[-1] + 1)])[octave - 4]

@@ -22,8 +22,13 @@ class Question(NamedTuple):
         return Question(*(each[cells] for each in self))
 
 
+def changes(series: Tensor, times: Tensor, values: Tensor) -> Tensor:
+    """From each value to the next in its series, scaled to one step of a random walk."""
+    return (values.diff().abs().clamp(max=10) / (times.diff() + 0.1).sqrt()).where(series.diff() == 0, 0)
+
+
 class Timeline:
-    """Rows are sorted by series and then by time. `times` are float64, and `values` have NaN for gaps.
+    """Rows are sorted by series and then by time. `times` and `values` are float64, with NaN for gaps.
 
     A variable's visible cells are numbered in the order of their rows. Those numbers are called positions.
     """
@@ -37,7 +42,7 @@ class Timeline:
         self.variables = torch.arange(variables, device=values.device)
         self._before = values.new_zeros(rows + 1, variables, dtype=torch.int32)
         self._rows = values.new_zeros(variables, rows + 1, dtype=torch.int32)
-        self._sums = values.new_zeros(variables, rows + 1, dtype=torch.float64)
+        self._sums, self._changes = values.new_zeros(2, variables, rows + 1)
         for variable in range(variables):
             self.index(variable)
 
@@ -48,7 +53,10 @@ class Timeline:
         rows = visible.nonzero()[:, 0]
         self._before[1:, variable] = visible.cumsum(0)
         self._rows[variable, : len(rows)] = rows
-        self._sums[variable, : len(rows) + 1] = F.pad(values[rows].double().cumsum(0), (1, 0))
+        self._sums[variable, : len(rows) + 1] = F.pad(values[rows].cumsum(0), (1, 0))
+        self._changes[variable, 1 : len(rows)] = changes(
+            self.first[rows], self.times[rows], values[rows]
+        ).cumsum(0)
 
     def position(self, row: Tensor, variable: Tensor) -> Tensor:
         """Of the first visible cell from this row on."""
@@ -64,7 +72,12 @@ class Timeline:
     def mean(self, start: Tensor, stop: Tensor, variable: Tensor) -> Tensor:
         """Between two positions; NaN if there is nothing."""
         offset = variable * (len(self.times) + 1)
-        return ((self._sums.take(offset + stop) - self._sums.take(offset + start)) / (stop - start)).float()
+        return (self._sums.take(offset + stop) - self._sums.take(offset + start)) / (stop - start)
+
+    def change(self, start: Tensor, stop: Tensor, variable: Tensor) -> Tensor:
+        """The sum of the `changes` between two positions."""
+        offset = variable * (len(self.times) + 1)
+        return self._changes.take(offset + (stop - 1).maximum(start)) - self._changes.take(offset + start)
 
     def alone(self, row: Tensor, variable: Tensor) -> Question:
         """Each cell given all the others."""

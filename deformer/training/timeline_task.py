@@ -73,7 +73,8 @@ class TimelineTask(Task):
     def _losses(self, predicted: Prediction, truth: Tensor, variable: Tensor) -> Tensor:
         is_number = self.model.ordered[variable]
         losses = (
-            Curves(predicted.spread).pinball(truth - predicted.base - predicted.shift) * self.weights
+            Curves(predicted.spread).pinball((truth - predicted.base).float() - predicted.shift)
+            * self.weights
         ).sum(-1)
         if self.model.levels:
             level = (truth * ~is_number).long().expand_as(losses)
@@ -84,26 +85,22 @@ class TimelineTask(Task):
     def validate(self, limit: int | None = None) -> float:
         """This also sets how far the model leaves interpolation, and how wide its intervals are."""
         model, (predicted, truth, row, variable) = self.model, self._predict(limit or VALIDATION_CELLS)
-        misses, is_number = truth - predicted.base, model.ordered[variable]
+        misses, is_number = (truth - predicted.base).float(), model.ordered[variable]
         trusts = misses.new_tensor(TRUSTS)[:, None]
         gains = (misses.abs() - (misses - trusts * predicted.shift).abs()) / predicted.scale.sqrt()
         for gap, trust in enumerate(model.trust):
             own = is_number & (predicted.gap == gap)
             trust.copy_(_trusts(gains[:, own], self.block[row[own]], variable[own], len(trust)))
-        predicted = predicted._replace(shift=predicted.shift * model.trust[predicted.gap, variable])
+        misses = misses - model.calibrated(predicted, variable).shift
         curves = Curves(predicted.spread * misses.new_tensor(CAUTIONS)[:, None, None])
-        tails = curves.pinball(misses - predicted.shift)[..., [2, -3]].sum(-1) / predicted.scale
+        tails = curves.pinball(misses)[..., [2, -3]].sum(-1) / predicted.scale
         model.caution.fill_(CAUTIONS[int(tails[:, is_number].sum(1).argmin())])
-        predicted = predicted._replace(spread=predicted.spread * model.caution)
-        return self._losses(predicted, truth, variable).mean().item()
+        return self._losses(model.calibrated(predicted, variable), truth, variable).mean().item()
 
     def test(self) -> TestReport:
         """Each variable's error beside that of interpolation: mean absolute, or the share wrong."""
-        model, (predicted, truth, _, variable) = self.model, self._predict(HELD_OUT_CELLS)
-        predicted = predicted._replace(
-            shift=predicted.shift * model.trust[predicted.gap, variable],
-            spread=predicted.spread * model.caution,
-        )
+        model, (predicted, truth, row, variable) = self.model, self._predict(HELD_OUT_CELLS)
+        predicted = model.calibrated(predicted, variable)
         numbers = torch.stack([predicted.base + predicted.shift[0], predicted.base])
         levels = torch.stack([predicted.logits[0].argmax(1), predicted.nearest])
         misses = ((numbers - truth).abs() * model.unit[variable]).where(
@@ -112,7 +109,7 @@ class TimelineTask(Task):
         errors = {}
         for index in np.unique(variable.cpu()).tolist():
             ours, baseline = misses[:, variable == index].mean(1).tolist()
-            cells = int((variable == index).sum())
+            cells = len(row[variable == index].unique())
             errors[self.data.columns[index]] = {"error": ours, "baseline": baseline, "cells": cells}
         return TestReport(self._losses(predicted, truth, variable).mean().item(), {"columns": errors}, {})
 

@@ -67,7 +67,7 @@ def series_defaults(cells: int) -> Defaults:
     width = 16 * round(size["width"] / 16)
     train = {
         "batch_size": 32 * round(size["batch_size"] / 32),
-        "learning_rate": 0.01,
+        "learning_rate": 0.015,
         "weight_decay": 0.1,
         "max_steps": size["max_steps"],
         "epoch_steps": math.ceil(size["max_steps"] / 4),

@@ -39,13 +39,14 @@ class TunedTimeline(Model):
     first_level: Tensor
     centre: Tensor
     unit: Tensor
+    precision: Tensor
     limits: Tensor  # (2, variables): what no fill may pass, in the data's units.
     roughness: Tensor
     log_shares: Tensor
     step: Tensor  # The usual time between two rows.
     periods: Tensor
     trust: Tensor  # (gaps, variables): how much of the network's departure from interpolation is used.
-    caution: Tensor  # Widens the quantiles.
+    caution: Tensor  # Likewise: widens the quantiles.
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
@@ -57,12 +58,11 @@ class TunedTimeline(Model):
         exact = {"centre": (variables,), "unit": (variables,), "limits": (2, variables), "step": ()}
         for name, shape in (exact | {"periods": (len(LAGS),)}).items():
             self.register_buffer(name, torch.ones(shape, dtype=torch.float64))
-        for name, shape in {
-            "roughness": (variables,),
-            "trust": (len(GAPS), variables),
-            "caution": (),
-        }.items():
-            self.register_buffer(name, torch.ones(shape))
+        for name in ("trust", "caution"):
+            self.register_buffer(name, torch.ones(len(GAPS), variables))
+        self.register_buffer("roughness", torch.ones(variables))
+        steps = torch.tensor([scale.step for scale in spec.scales], dtype=torch.float64)
+        self.register_buffer("precision", steps, persistent=False)
         self.register_buffer("log_shares", torch.zeros(variables, max(int(levels.max()), 1)))
 
         inputs, pulls, copies = context_sizes(variables, settings.neighbours)
@@ -104,8 +104,8 @@ class TunedTimeline(Model):
         return (values - self.centre[variable]) / self.unit[variable]
 
     def calibrated(self, predicted: Prediction, variable: Tensor) -> Prediction:
-        shift = predicted.shift * self.trust[predicted.gap, variable]
-        return predicted._replace(shift=shift, spread=predicted.spread * self.caution)
+        trust, caution = (each[predicted.gap, variable] for each in (self.trust, self.caution))
+        return predicted._replace(shift=predicted.shift * trust, spread=predicted.spread * caution[:, None])
 
     def forward(self, timeline: Timeline, question: Question) -> Prediction:
         variable, members, dtype = question.variable, len(self.summary), working_dtype(self.summary)

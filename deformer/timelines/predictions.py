@@ -50,11 +50,11 @@ class Answer:
     def log_prob(self, values: Tensor) -> Tensor:
         """A density in the data's units, which is flat across the precision of the variable."""
         model, variable = self.model, self.variable
-        unit, steps = model.unit[variable], values.new_tensor([scale.step for scale in model.spec.scales])
+        unit, step = model.unit[variable], (model.precision / model.unit)[variable]
         x = model.standardised(values, variable) - self.median
-        width = (steps[variable] / unit).maximum(1e-6 * (self.scale + x.abs()))
+        width = step.maximum(1e-6 * (self.scale + x.abs()))
         body = self.offsets.log_mass(x - width / 2, x + width / 2) - width.log()
-        reach = self.scale + steps[variable] / unit
+        reach = self.scale + step
         tails = -(torch.pi * reach * (1 + (x / reach).square())).log()
         number = torch.logaddexp(body + np.log1p(-FLOOR), tails + np.log(FLOOR)) - unit.log()
         level = self.shares.gather(1, (values * ~self.is_number).long()[:, None])[:, 0]

@@ -9,18 +9,18 @@ from deformer.datasets import Dataset
 from deformer.deformer import Model
 from deformer.inference import seeded
 from deformer.settings import TrainSettings
-from deformer.timelines.curves import MIDDLE, Curves, levels_on
+from deformer.timelines.curves import LEVELS, MIDDLE, Curves, levels_on
 from deformer.timelines.holes import Holes
 from deformer.timelines.model import Prediction, TunedTimeline
 from deformer.timelines.predictions import batch_size
 from deformer.training.tasks import EVAL_SEED, Task, TestReport
 
 HELD_OUT_CELLS = 30_000  # About; they are still seen as neighbours.
-VALIDATION_CELLS = 8000
+VALIDATION_CELLS = 12_000
 BLOCK = 96  # Rows, at most.
 TRUSTS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
 PROOF = 2.75  # Standard errors.
-CAUTIONS = (0.8, 0.9, 1.0, 1.1, 1.2, 1.35, 1.5, 1.75, 2.0, 2.5, 3.0)
+CAUTIONS = (0.8, 4.0)  # Much less would shrink the rare jumps of a variable that mostly stands still.
 CATEGORY_WEIGHT = 0.3  # Of a nat, against an error of one standard unit.
 
 
@@ -92,9 +92,11 @@ class TimelineTask(Task):
             own = is_number & (predicted.gap == gap)
             trust.copy_(_trusts(gains[:, own], self.block[row[own]], variable[own], len(trust)))
         misses = misses - model.calibrated(predicted, variable).shift
-        curves = Curves(predicted.spread * misses.new_tensor(CAUTIONS)[:, None, None])
-        tails = curves.pinball(misses)[..., [2, -3]].sum(-1) / predicted.scale
-        model.caution.fill_(CAUTIONS[int(tails[:, is_number].sum(1).argmin())])
+        # How many times wider each 90% interval would have to be to hold its value, once it is rounded.
+        low, high = (predicted.spread[..., LEVELS.index(level)] for level in (0.05, 0.95))
+        beyond = misses.abs() - (model.precision / model.unit / 2)[variable]
+        needed = (beyond / high.where(misses > 0, -low).clamp(min=1e-30))[0]
+        _calibrate(model.caution, *(each[is_number] for each in (needed, predicted.gap, variable, row)))
         return self._losses(model.calibrated(predicted, variable), truth, variable).mean().item()
 
     def test(self) -> TestReport:
@@ -132,6 +134,19 @@ class TimelineTask(Task):
             question.row,
             question.variable,
         )
+
+
+def _calibrate(caution: Tensor, needed: Tensor, gap: Tensor, variable: Tensor, row: Tensor) -> None:
+    """From all cells; and from those of one kind of gap, and of one variable, where there are enough."""
+    caution.fill_(needed.quantile(0.9) if len(row.unique()) >= 20 else 1.5)
+    for kind, own in ((kind, gap == kind) for kind in range(len(caution))):
+        groups: list[tuple[slice | int, Tensor]] = [
+            (i, own & (variable == i)) for i in range(caution.shape[1])
+        ]
+        for index, cells in [(slice(None), own), *groups]:
+            if len(row[cells].unique()) >= 150:
+                caution[kind, index] = needed[cells].quantile(0.9)
+    caution.clamp_(*CAUTIONS)
 
 
 def _trusts(gains: Tensor, block: Tensor, variable: Tensor, variables: int) -> Tensor:

@@ -1,9 +1,9 @@
 """Run `deformer fit` on grey MNIST or the CIFAR-10 subset, and measure the model on the test images.
 
-python benchmarks/images.py mnist|cifar10 FOLDER [options of `deformer fit`]
+python benchmarks/images.py mnist|binary|cifar10 FOLDER [options of `deformer fit`]
 
 The data folder must hold MNIST's two *-images-idx3-ubyte.gz, or cifar10_subset.npz. FOLDER gets the model,
-samples and in-paintings.
+samples and in-paintings. `binary` is MNIST cut at half brightness, with every tenth test image.
 """
 
 import gzip
@@ -31,6 +31,9 @@ RANKED = 500
 
 
 def splits(name: str) -> list[np.ndarray]:
+    if name == "binary":
+        train, test = ((x > 127) * np.uint8(255) for x in splits("mnist"))
+        return [train, test[::10]]
     if name == "cifar10":
         with np.load(data_dir() / "cifar10_subset.npz") as arrays:
             return [arrays["train_images"], arrays["test_images"]]
@@ -55,12 +58,15 @@ def png_bits(image: np.ndarray) -> tuple[float, float]:
     return 8 * len(content) / image.size, 8 * int.from_bytes(content[at - 4 : at]) / image.size
 
 
-def spoiled(digits: np.ndarray) -> dict[str, np.ndarray]:
+def spoiled(digits: np.ndarray, levels: int) -> dict[str, np.ndarray]:
     random = np.random.default_rng(0)
+    noisy = (digits + random.normal(0, 8, digits.shape)).round().clip(0, 255).astype(np.uint8)
+    if levels == 2:
+        noisy = np.where(random.random(digits.shape) < 0.02, ~digits, digits)
     return {
         "mirrored": digits[:, :, ::-1],
         "upside down": digits[:, ::-1],
-        "noisy": (digits + random.normal(0, 8, digits.shape)).round().clip(0, 255).astype(np.uint8),
+        "noisy": noisy,
         "shuffled": random.permuted(digits.reshape(len(digits), -1), axis=1).reshape(digits.shape),
     }
 
@@ -84,9 +90,9 @@ def main(name: str, folder: Path, options: list[str]) -> None:
     print(f"smaller than PNG without headers: {(bits.numpy() < png[:, 1]).sum()} images")
 
     some = np.random.default_rng(0).permutation(test)[:RANKED]
-    if name == "mnist":
+    if name != "cifar10":
         real = model.bits_per_dim(some)
-        for change, images in spoiled(some).items():
+        for change, images in spoiled(some, model.levels).items():
             odd = model.bits_per_dim(images)
             auc = roc_auc_score(np.repeat([0, 1], len(some)), np.concatenate([real, odd]))
             print(f"{change}: {odd.mean():.3f} bits, AUC {auc:.3f}, above its own {(odd > real).mean():.1%}")

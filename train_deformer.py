@@ -15,8 +15,7 @@ def main() -> None:
     with Job.from_command_line("image") as job:
         # Any Dataset of (N, height, width) or (N, 3, height, width) will do.
         images = deformer.load_images(job) if job.reads_file else job.load_data()
-        spec = job.model_spec(images).model_copy(update={"own_images": job.reads_file})
-        model = deformer.build_model(spec, job.settings.train.seed)
+        model = deformer.build_model(job.model_spec(images), job.settings.train.seed)
         task = deformer.DensityTask(model, images, job.settings.train)
         results = deformer.train(job, task)
     baseline = datasets.independent_nll(replace(images, test=images.test[task.test_rows]))

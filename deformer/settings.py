@@ -204,10 +204,6 @@ def is_data_file(dataset: object, kind: Kind, own_datasets: tuple[str, ...] = ()
     return kind in _FILES and is_path and dataset not in own_datasets
 
 
-def is_table_file(dataset: object, kind: Kind, own_datasets: tuple[str, ...] = ()) -> bool:
-    return kind == "tabular" and is_data_file(dataset, kind, own_datasets)
-
-
 def read_job(
     path: Path, kind: Kind, own_datasets: tuple[str, ...] = (), defaults: Defaults | None = None
 ) -> JobSettings:

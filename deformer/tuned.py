@@ -12,6 +12,7 @@ from torch.distributions import Distribution
 from deformer.cache import Cache
 from deformer.context import NEVER, BitsContext, ImageContext, NumbersContext, embedding
 from deformer.deformer import DensityModel
+from deformer.draws import uniform
 from deformer.encoder import Encoder
 from deformer.errors import DeformerError
 from deformer.heads import ColumnBitHead, DiscreteHead, HistogramHead, IntensityHead
@@ -79,7 +80,7 @@ class TunedDensity(DensityModel):
             difficulty = self.context.difficulty(x, rank)
         cumulative = difficulty.cumsum(1)
         stride = cumulative[:, -1:] / count
-        marks = (torch.arange(count, device=x.device) + torch.rand_like(stride)) * stride
+        marks = (torch.arange(count, device=x.device) + uniform(stride.shape, x.device)) * stride
         cells = torch.searchsorted(cumulative, marks).clamp(max=self.n_cells - 1)
         return cells, stride / difficulty.gather(1, cells) / self.n_cells
 

@@ -17,7 +17,7 @@ from deformer.factors import ALL_ROWS
 from deformer.heads import deal
 from deformer.members import member_encoder, member_matrices
 from deformer.mixed_context import Guesses, MixedContext, hats, knots_for
-from deformer.precision import batch_values
+from deformer.precision import batch_values, fixed_shapes
 from deformer.settings import ModelSpec
 
 FLOOR = 1e-4  # The share of each column's own distribution in a prediction, so that no value is impossible.
@@ -49,10 +49,10 @@ class MixedHead(nn.Module):
 
     def _outputs(self, tokens: Tensor, column: Tensor, context: MixedContext) -> Tensor:
         """(members, cells, dials and bins), from each column's own weights."""
-        (columns, slot, room), (members, _, width) = deal(column), tokens.shape
+        (columns, slot, room), (members, _, width) = deal(column, len(self.weight)), tokens.shape
         dealt = tokens.new_zeros(members, len(columns) * room, width).index_copy_(1, slot, tokens)
         dealt = dealt.unflatten(1, (-1, room)).transpose(0, 1)
-        one_each = columns.equal(torch.arange(len(self.weight), device=columns.device))
+        one_each = not fixed_shapes(columns.device) and columns.equal(torch.arange(len(self.weight)))
         weight, bias = (p if one_each else p.index_select(0, columns) for p in (self.weight, self.bias))
         outputs = torch.baddbmm(bias.flatten(0, 1), dealt.flatten(0, 1), weight.flatten(0, 1).mT)
         dials, shapes, own = outputs.view(len(columns), members * room, -1).split(self.sizes, dim=-1)

@@ -6,13 +6,15 @@ import importlib
 import numpy as np
 import pytest
 import torch
+import yaml
 from helpers import ROOT, best_weights, checkpoint, each_step, made_up, run, same, write_job
 from ranks import write_tuned_job
+from test_series import stations
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import deformer
-from deformer import heads
+from deformer import heads, tuned_mixed
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
 from deformer.training import memory, table_task, tasks
@@ -66,7 +68,7 @@ class NoTransfers(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize(("kind", "tuned", "levels"), MODELS[:-1], ids=str)
+@pytest.mark.parametrize(("kind", "tuned", "levels"), MODELS, ids=str)
 def test_a_gradient_needs_no_value_on_the_host(job, monkeypatch, kind, tuned, levels):
     """Tensors on the meta device have no values, so whatever would wait for a GPU fails."""
     importlib.import_module("torch._dynamo")  # Meta kernels load it, and it must not learn the patches below.
@@ -78,6 +80,37 @@ def test_a_gradient_needs_no_value_on_the_host(job, monkeypatch, kind, tuned, le
     with NoTransfers():
         assert gradients.compute(rows, 0).is_meta
     assert all(weight.grad.is_meta for weight in task.model.parameters())
+
+
+def series_task(folder, **train):
+    stations(30).to_csv(folder / "stations.csv", index=False)
+    keys = {"dataset": "stations.csv", "time": "when", "id": "station", "precision": "float32"} | train
+    (folder / "job.yaml").write_text(yaml.safe_dump({"train": keys}))
+    job = Job(folder, "csdi")
+    data = deformer.load_table(job)
+    return deformer.TimelineTask(deformer.build_model(job.model_spec(data)), data, job.settings.train)
+
+
+def test_a_gradient_of_a_users_series_needs_no_value_on_the_host(job, monkeypatch):
+    importlib.import_module("torch._dynamo")
+    task = series_task(job)  # Which reads values, once.
+    task.model.to("meta")
+    for owner in (task, task.timeline, task.holes):
+        vars(owner).update(
+            {name: each.to("meta") for name, each in vars(owner).items() if torch.is_tensor(each)}
+        )
+    task.device = torch.device("meta")
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
+    with NoTransfers():
+        assert Gradients(task, Processes()).compute(torch.arange(4, device="meta"), 0).is_meta
+
+
+def test_a_users_series_has_the_same_gradient_in_parts(job):
+    tasks = series_task(job), series_task(job, micro_batch_size=7)
+    for task in tasks:
+        Gradients(task, Processes()).compute(torch.arange(20), 0)
+    torch.testing.assert_close(*([weight.grad for weight in task.model.parameters()] for task in tasks))
 
 
 class Reads(TorchFunctionMode):
@@ -108,7 +141,7 @@ def test_the_loop_reads_nothing_between_logged_steps(job, keys):
 def test_fixed_shapes_give_the_same_loss_and_gradient(job, monkeypatch, kind, tuned, levels):
     found = []
     for fixed in (False, True):
-        for module in (tasks, heads, table_task):
+        for module in (tasks, heads, table_task, tuned_mixed):
             monkeypatch.setattr(module, "fixed_shapes", lambda _, fixed=fixed: fixed)
         task = make_task(job, kind, tuned, levels, missing_ratio=0.3)
         sums = Gradients(task, Processes()).compute(torch.arange(8), 0)

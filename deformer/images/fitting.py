@@ -64,8 +64,7 @@ class ImageSet:
 
     def run(self, job: Job) -> ImageModel:
         data, settings = self.dataset(job.settings.train), job.settings.train
-        spec = job.model_spec(data).model_copy(update={"own_images": True})
-        model = storage.build_model(spec, settings.seed)
+        model = storage.build_model(job.model_spec(data), settings.seed)
         return ImageModel(model, train(job, DensityTask(model, data, settings))).eval()
 
 

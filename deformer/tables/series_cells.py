@@ -47,13 +47,14 @@ class Wide:
         names = [
             name if name in fitted or i is None else absent[i] for name, i in zip(own, matches, strict=True)
         ]
-        names, numbers = np.unique(names, return_inverse=True)
+        numbers, distinct = pd.factorize(np.array(names, object), sort=True)
+        names = list(distinct)
         check_variables(len(fitted) or len(names))
         if twins := [name for name, count in Counter(map(loose, names)).items() if count > 1]:
-            alike = [str(name) for name in names if loose(name) == twins[0]]
+            alike = [name for name in names if loose(name) == twins[0]]
             self.notes.append(f"{listed(alike)} are read as different variables")
         self.column = np.append(numbers[np.array(fills.level_indices(own, spelt.text), int)], -1)[spelt.codes]
-        names = [*map(str, names), *(name for name in absent if name not in names)]
+        names = [*names, *(name for name in absent if name not in names)]
         self.column[axes.series < 0] = -1
 
         # A second measurement at one time gets a row of its own.

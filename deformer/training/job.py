@@ -12,7 +12,7 @@ import yaml
 from deformer import datasets
 from deformer.errors import DeformerError
 from deformer.files import LOCK, atomic_write, experiments_dir, remove_partial_files, writing
-from deformer.settings import Kind, ModelSpec, check_job, find_job_file, is_table_file, read_job
+from deformer.settings import Kind, ModelSpec, check_job, find_job_file, is_data_file, read_job
 from deformer.training.processes import Processes, launched
 
 
@@ -23,10 +23,8 @@ class Job:
         self.processes = Processes()
         self.folder, self.kind, self.file = folder, kind, find_job_file(folder)
         self.settings = read_job(self.file, kind, own_datasets)
-        self.reads_table = is_table_file(self.settings.train.dataset, kind, own_datasets)
-        self.reads_file = kind != "ardm" and is_table_file(
-            self.settings.train.dataset, "tabular", own_datasets
-        )
+        self.reads_file = is_data_file(self.settings.train.dataset, kind, own_datasets)
+        self.reads_table = self.reads_file and kind == "tabular"
         self._lock = filelock.FileLock(folder / LOCK, timeout=0.3)  # `deformer jobs` holds it for an instant.
 
     @property
@@ -116,6 +114,7 @@ class Job:
             scales=data.scales,
             table=data.table,
             settings=self.settings.model,
+            own_images=self.reads_file and self.kind == "image",
             imported=saved is not None and saved.imported,
         )
         if saved is None:

@@ -48,6 +48,14 @@ def part_of(rows: Tensor) -> Part:
     return _current(len(rows)) or Part(rows)
 
 
+def leading(examples: int, divisor: int) -> int:
+    """How many of these examples lie in the first `1 / divisor` of their step's batch."""
+    part = _current(examples)
+    if part is None or part.seed is None:  # Such a part draws alone.
+        return examples // divisor
+    return len(range(len(part.batch) // divisor)[part.own])
+
+
 def uniform(shape: Sequence[int], device: torch.device) -> Tensor:
     """`torch.rand`, for a first axis that runs over the examples."""
     if (part := _current(shape[0])) is None:

@@ -16,6 +16,7 @@ from torch.distributions import Distribution
 from deformer.cache import Cache
 from deformer.context import NEVER, ImageContext, embedding, squares
 from deformer.distributions import RoundedLogistics, SpikesAndSlopes
+from deformer.draws import leading, uniform
 from deformer.embeddings import hat_basis
 from deformer.errors import DeformerError
 from deformer.precision import float32, working_dtype
@@ -220,7 +221,7 @@ class AnchoredImage(TunedImage):
 
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
         if self.training:
-            drawn = len(x) // 3  # So that the orders of draws are familiar too.
+            drawn = leading(len(x), 3)  # So that the orders of draws are familiar too.
             order = torch.cat([self.for_drawing(order[:drawn]), order[drawn:]])
         rank = ranks_of(order)
         cells, weights = self._choose_cells(x, rank)
@@ -238,7 +239,7 @@ class AnchoredImage(TunedImage):
     def _holes(self, batch: int) -> Tensor:
         """Rectangles that stay hidden, like dropout. Random orders leave no holes to learn from."""
         channels, *sides = self.context.shape
-        holed, *draws = torch.rand(5, batch, 1, device=self.device)
+        holed, *draws = [uniform((batch, 1), self.device) for _ in range(5)]
         rows, columns = (
             (torch.linspace(0, 1, side, device=self.device) - centre).abs() < 0.1 + 0.3 * reach
             for side, centre, reach in zip(sides, draws[:2], draws[2:], strict=True)

@@ -80,6 +80,7 @@ def assert_close_jobs(ours, theirs):
         ("tabular", None, 2, 3),
         ("ardm", None, 1, 2),
         ("csdi", None, 2, None),
+        ("image", {"anchored": True, "cells_per_example": 4}, 2, 2),
         ("tabular", {"bins": 4, "cells_per_example": 2}, 3, None),
         ("csdi", {"cells_per_example": 1, "attention_layers": 1}, 2, 2),
     ],

@@ -238,6 +238,7 @@ def sample(
         ),
     ] = None,
     seed: Seed = 0,
+    array: Array = None,
     missing: Missing = None,
     header: Header = None,
     day_first: DayFirst = None,
@@ -255,8 +256,10 @@ def sample(
         _refuse_reading(context)
         from deformer.images import commands as images
 
-        images.sample(loaded, n, given, out, seed)
-    elif isinstance(loaded, Predictor):
+        images.sample(loaded, n, given, out, array, seed)
+        return
+    _refuse(context, "images", "array")
+    if isinstance(loaded, Predictor):
         _refuse_reading(context)
         commands.sample(loaded, n, given, out, seed)
     else:

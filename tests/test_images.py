@@ -15,10 +15,14 @@ from PIL import Image
 
 import deformer
 from deformer.cli import app
+from deformer.datasets import Dataset
 from deformer.errors import DeformerError
 from deformer.images.fitting import ImageSet
 from deformer.images.reading import read_images
+from deformer.settings import TrainSettings
+from deformer.training.gradients import Gradients
 from deformer.training.job import Job
+from deformer.training.processes import Processes
 
 RANDOM = np.random.RandomState(0)
 # Ramps of random brightness, 6 high and 5 wide, so that neighbours say much.
@@ -259,6 +263,98 @@ def test_a_folder_is_in_painted_under_its_own_names_with_a_mask_for_each(models,
     assert np.array_equal(opened("out/b.bmp")[HOLE], COLOUR[1][HOLE])
 
 
+@pytest.mark.parametrize(
+    ("names", "arguments", "message"),
+    [
+        ("a.jpg a.png", "in -o out", "both be written"),
+        ("a.jpg a.png", "in/a.jpg -o in", "a.png is another picture"),
+        ("a.png a_draw1.png", "in -o in --draws 2", "a_draw1.png is an input"),
+        ("a.png out/a.png", "in -o in/out", "out/a.png is an input"),
+    ],
+)
+def test_no_picture_is_lost_to_the_filling_of_another(models, tmp_path, names, arguments, message):
+    paths = [save(tmp_path / "in" / name, GREY[index]) for index, name in enumerate(names.split())]
+    before = [path.read_bytes() for path in paths]
+    with pytest.raises(DeformerError, match=message):
+        command("impute", *arguments.split(), "-m", models / "grey", "--mask", "mask.png")
+    assert [path.read_bytes() for path in paths] == before
+
+
+def test_a_folder_is_in_painted_in_place(models, tmp_path):
+    command(
+        "impute",
+        save_all(tmp_path / "in", 255 - GREY[:2]),
+        "-m",
+        models / "grey",
+        "--mask",
+        "mask.png",
+        "-o",
+        "in",
+    )
+    assert ((read_images("in").pixels[:, 0] != 255 - GREY[:2]).any(0) == HOLE).all()
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.uint16])
+def test_numbered_masks_of_any_depth_meet_their_own_images(models, tmp_path, dtype):
+    masks = np.eye(12, 30, dtype=bool).reshape(12, 6, 5)
+    for index, mask in enumerate(masks):
+        save(tmp_path / "masks" / f"{index}.png", mask.astype(dtype))
+        save(tmp_path / "in" / f"{index}.png", GREY[index])
+    model = deformer.load(models / "grey")
+    assert np.array_equal(model.read(GREY[:12], "masks").unknown[:, 0], masks)
+    found = model.read("in", masks)
+    assert np.array_equal(found.unknown[found.names.index("10.png"), 0], masks[10])
+
+
+def test_a_bright_fill_does_not_wrap_in_signed_bytes():
+    found = read_images((GREY // 2).astype(np.int8))
+    found.unknown[:] = True
+    assert (found.filled(np.full_like(found.pixels, 200)) == 127).all()
+
+
+def test_a_folder_is_read_once_and_without_the_figures_of_a_job_in_it(tmp_path):
+    folder = save_all(tmp_path / "in", GREY[:3])
+    (folder / "again").symlink_to(folder)
+    (folder / "more").symlink_to(save_all(tmp_path / "more", GREY[:1]))
+    command("fit", folder, "-o", folder / "model", "--steps", 1)
+    save(folder / "model" / "samples.png", np.zeros((99, 99), np.uint8))
+    assert read_images(folder).names == ["00.png", "01.png", "02.png", "more/00.png"]
+
+
+def test_splits_that_are_pooled_get_a_note(tmp_path):
+    for name in ("train", "test", "extra"):
+        save_all(tmp_path / "in" / name, GREY[:2])
+    assert "pooled" in ImageSet(read_images("in")).notes[-1]
+
+
+@pytest.mark.parametrize("name", ["results.json", "metrics.jsonl", "model.json"])
+def test_another_programs_files_are_not_replaced(models, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    before = files(tmp_path)
+    with pytest.raises(DeformerError, match=f"{name} is no model's"):
+        command("fit", models / "pictures", "-o", ".", "--steps", 1)
+    with pytest.raises(DeformerError, match=f"{name} is no model's"):
+        deformer.load(models / "grey").save(".")
+    assert files(tmp_path) == before
+
+
+def test_the_figure_of_one_image_claims_no_precision(tmp_path, capsys):
+    command("fit", save_all(tmp_path / "in", GREY[:2]), "-o", "model", "--steps", 1)
+    assert "+/-" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("micro", [2, 5])
+def test_micro_batches_get_the_holes_and_orders_of_the_whole_batch(models, micro):
+    model, gradients = deformer.load(models / "colour").model.train(), []
+    data = Dataset("colour", *[np.ascontiguousarray(COLOUR.transpose(0, 3, 1, 2))] * 3, 256)
+    for size in (None, micro):
+        settings = TrainSettings(dataset="a", learning_rate=1, precision="float32", micro_batch_size=size)
+        model.zero_grad()
+        Gradients(deformer.DensityTask(model, data, settings), Processes()).compute(torch.arange(11), 0)
+        gradients.append([each.grad for each in model.parameters()])
+    torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)
+
+
 def test_samples_are_the_same_as_files_and_as_an_array(models, tmp_path):
     for out in ("files", "a.npy", "grid.png"):
         command("sample", models / "colour", "-n", 3, "-o", out)
@@ -266,6 +362,9 @@ def test_samples_are_the_same_as_files_and_as_an_array(models, tmp_path):
     given = save(tmp_path / "given.png", with_alpha(GREY[0], HOLE))
     command("sample", models / "grey", "-n", 2, "--given", given, "-o", "a.npy")
     assert (np.load("a.npy")[:, ~HOLE] == GREY[0][~HOLE]).all()
+    np.savez("two.npz", cats=GREY[:1], dogs=np.where(HOLE, np.nan, GREY[1:2]))
+    command("sample", models / "grey", "-n", 2, "--given", "two.npz", "--array", "dogs", "-o", "a.npy")
+    assert (np.load("a.npy")[:, ~HOLE] == GREY[1][~HOLE]).all()
 
 
 @pytest.mark.parametrize(
@@ -287,6 +386,8 @@ def test_samples_are_the_same_as_files_and_as_an_array(models, tmp_path):
         ("score bits a.png", "a.png has shades of grey"),
         ("score grey small.png", "small.png has 5x4"),
         ("sample grey -n 1 --given clear.png -o clear.png", "is the input"),
+        ("sample grey -n 1 --given . -o a.png", "a.png is an input"),
+        ("sample grey -n 1 --array cats", "only to --given"),
     ],
 )
 def test_a_refusal_names_its_cause_and_writes_nothing(models, tmp_path, monkeypatch, arguments, message):

@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, check_has_folder, check_not_input
+from deformer.files import RESULTS, atomic_write, check_has_folder, check_not_input
 from deformer.images.formats import ARRAYS, LOSSLESS, PICTURES
-from deformer.images.pictures import check_lossless, encode
+from deformer.images.pictures import check_lossless, encode, files_in
 from deformer.images.reading import read_images
 from deformer.images.values import Images
 
@@ -39,8 +40,9 @@ def _report(results: dict[str, Any], cells: int) -> str:
     bits, error = (results[key]["nll"] / cells / math.log(2) for key in ("test", "standard_errors"))
     protocol = results["protocol"]
     split = "held-out" if "test_rows" in protocol else "test"
+    spread = f" +/- {error:.4f}" * (protocol["test_examples"] > 1)
     return (
-        f"{bits:.4f} +/- {error:.4f} bits per dimension on {protocol['test_examples']:,} of "
+        f"{bits:.4f}{spread} bits per dimension on {protocol['test_examples']:,} of "
         f"{protocol['test_size']:,} {split} images, after {results['steps']:,} steps."
     )
 
@@ -55,7 +57,6 @@ def score(
     examples: int | None,
 ) -> None:
     from deformer.commands import as_text, check_output, write_table
-    from deformer.training.checkpoints import RESULTS
 
     if examples:
         raise DeformerError("--examples applies to a benchmark's test split")
@@ -76,7 +77,9 @@ def score(
     _tell(f"Mean: {bits.mean():.4f} bits per dimension over {len(bits):,} image(s).")
 
 
-def sample(model: "ImageModel", n: int, given: Path | None, out: Path | None, seed: int) -> None:
+def sample(
+    model: "ImageModel", n: int, given: Path | None, out: Path | None, array: str | None, seed: int
+) -> None:
     from deformer.commands import check_output, draw, read_examples, write_draws
 
     to_folder = out is not None and (out.is_dir() or not out.suffix)
@@ -85,13 +88,18 @@ def sample(model: "ImageModel", n: int, given: Path | None, out: Path | None, se
         _check_folder(out)
     else:
         check_output(out, (".csv", ".npy", ".png"), given)
+        _check_not_inputs([out] if out else [], given)
     known = None
-    if given:
-        known = model.values(given).numpy() if model.reads_as_images(given) else read_examples(given)
+    if given and (array or model.reads_as_images(given)):
+        known = model.values(model.read(given, array=array)).numpy()
+    elif given:
+        known = read_examples(given)
+    elif array:
+        raise DeformerError("--array applies only to --given")
     x = draw(model, n, known, seed)
     if out and to_folder:
         paths = [out / f"sample_{index:0{len(str(len(x) - 1))}}.png" for index in range(len(x))]
-        _check_not_inputs(paths, [given])
+        _check_not_inputs(paths, given)
         _write(dict(zip(paths, model.pictures(x), strict=True)))
     else:
         write_draws(x, model.spec, n, out)
@@ -130,7 +138,8 @@ def impute(
     _tell_notes(images.notes)
     if mask is None and not images.unknown.any():
         raise DeformerError(f"{data} has no transparent or NaN pixels: say what to fill with --mask")
-    paths = _paths_in(out, images, data, mask, draws) if to_folder else [out]
+    paths = _paths_in(out, images, data, draws) if to_folder else [out]
+    _check_not_inputs(paths, mask)
     filled = model.inpaint(images, draws=draws, seed=seed)
     if is_array:
         with atomic_write(out) as file:
@@ -141,7 +150,7 @@ def impute(
     _tell(f"Pixels filled: {images.unknown.any(1).sum():,} in {len(images.names):,} image(s).")
 
 
-def _paths_in(out: Path, images: Images, data: Path, mask: Path | None, draws: int | None) -> list[Path]:
+def _paths_in(out: Path, images: Images, data: Path, draws: int | None) -> list[Path]:
     """Each picture keeps its name, and its format if that is lossless."""
     endings = [f"_draw{number}" for number in range(1, draws + 1)] if draws and draws > 1 else [""]
     paths = [
@@ -153,15 +162,25 @@ def _paths_in(out: Path, images: Images, data: Path, mask: Path | None, draws: i
     ((commonest, count),) = Counter(paths).most_common(1)
     if count > 1:
         raise DeformerError(f"two pictures in {data} would both be written to {commonest}: rename one")
-    _check_not_inputs(paths, [mask] if out.exists() and out.samefile(data) else [mask, data])
+    # Only in place, and only by its own filling, may an input be replaced.
+    in_place = out.resolve() == data.resolve()
+    others = [path for path, name in zip(paths, cycle(images.names)) if not (in_place and path == out / name)]
+    _check_not_inputs(others, data)
+    if (
+        out.resolve() == data.parent.resolve()
+        and data.is_file()
+        and (taken := next(filter(Path.exists, paths), None))
+    ):
+        raise DeformerError(f"{taken} is another picture beside the input: choose another folder for -o")
     return paths
 
 
-def _check_not_inputs(paths: list[Path], sources: list[Path | None]) -> None:
-    files = [file for source in sources if source for file in (source, *source.rglob("*"))]
-    inputs = {file.resolve() for file in files}
+def _check_not_inputs(paths: list[Path], source: Path | None) -> None:
+    inputs = (
+        {file.resolve() for file in files_in(source) if file.suffix.lower() in PICTURES} if source else ()
+    )
     if taken := next((path for path in paths if path.resolve() in inputs), None):
-        raise DeformerError(f"{taken} is an input: choose another folder for -o")
+        raise DeformerError(f"{taken} is an input: choose another place for -o")
 
 
 def _check_folder(out: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from deformer import fitting, storage
 from deformer.datasets import SPLITS, Dataset, hold_out
 from deformer.errors import DeformerError
-from deformer.images.formats import describe
+from deformer.images.formats import describe, split_of
 from deformer.images.model import ImageModel
 from deformer.images.reading import read_images
 from deformer.images.sizing import defaults_for
@@ -36,6 +36,11 @@ class ImageSet:
         self.levels = 2 if values.ndim == 3 and ((values == 0) | (values == 255)).all() else 256
         self.values = values // 255 if self.levels == 2 else values
         self.notes = list(images.notes)
+        named = {split_of(top) for top in {name.split("/")[0] for name in images.names if "/" in name}}
+        if not images.splits and "train" in named and named & {"valid", "test"}:
+            self.notes.append(
+                f"{images.source} has pictures besides one folder for each split, so all are pooled"
+            )
         if values.max() == values.min():
             raise DeformerError(
                 f"there is nothing to learn from {images.source}: at 8 bits, all is one shade"

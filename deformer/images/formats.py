@@ -49,13 +49,17 @@ def check_total(name: object, values: int) -> None:
         )
 
 
+def split_of(name: str) -> str | None:
+    words = re.findall("[a-z]+", name.lower())
+    found = [split for split, word in SPLIT_WORDS.items() if any(re.fullmatch(word, w) for w in words)]
+    return found[0] if len(found) == 1 else None
+
+
 def split_names(names: Iterable[str]) -> dict[str, str]:
     """By split, if each name is that of another one and `train` is among them."""
     splits = {}
     for name in names:
-        words = re.findall("[a-z]+", name.lower())
-        found = [split for split, word in SPLIT_WORDS.items() if any(re.fullmatch(word, w) for w in words)]
-        if len(found) != 1 or found[0] in splits:
+        if (split := split_of(name)) is None or split in splits:
             return {}
-        splits[found[0]] = name
+        splits[split] = name
     return splits if "train" in splits else {}

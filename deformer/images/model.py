@@ -17,6 +17,7 @@ from deformer.images.reading import add_mask, read_images
 from deformer.images.values import Images, to_bytes
 from deformer.inference import Predictor
 from deformer.settings import find_job_file
+from deformer.training.job import check_no_strays
 
 CHUNK_VALUES = 2**23  # Scored at a time: as floats, with their orders, images take many times their bytes.
 
@@ -90,6 +91,7 @@ class ImageModel(Predictor):
             find_job_file(folder).exists() or not saved[0].own_images
         ):
             raise DeformerError(f"{folder} holds another model, which would be lost: choose another folder")
+        check_no_strays(folder)
         storage.save(folder, self.model, self.spec)
 
     def _check(self, images: Images) -> None:

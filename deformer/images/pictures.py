@@ -1,6 +1,5 @@
 """Images in picture files, or open in Pillow."""
 
-import glob
 import io
 import re
 import warnings
@@ -15,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from deformer.errors import DeformerError
+from deformer.files import CHECKPOINT, METRICS
 from deformer.images.formats import LOSSLESS, PICTURES, Size, check_size, check_total, describe, split_names
 from deformer.images.values import DEEP_NOTE, Images, fill, split_alpha, to_bytes, white_of
 
@@ -111,9 +111,7 @@ def read_pictures(path: Path, size: Size | None) -> PictureImages:
     """One file, or all in a folder and below it, in the order of their names."""
     if not path.is_dir():
         return from_pictures(str(path), [path.name], [_read(path, size)], size)
-    # Unlike pathlib's, this glob follows links to folders and leaves out hidden names.
-    found = sorted(Path(name).as_posix() for name in glob.glob("**", root_dir=path, recursive=True))  # noqa: PTH207
-    files = [name for name in found if not (path / name).is_dir()]
+    files = sorted(file.relative_to(path).as_posix() for file in files_in(path))
     names = [name for name in files if Path(name).suffix.lower() in PICTURES]
     if not names:
         raise DeformerError(f"there are no pictures in the folder {path}: looked for {' '.join(PICTURES)}")
@@ -129,6 +127,16 @@ def read_pictures(path: Path, size: Size | None) -> PictureImages:
         split: np.flatnonzero(tops == top) for split, top in split_names(set(tops.tolist())).items()
     }
     return images
+
+
+def files_in(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Through links too, but not in circles. Hidden names are left out, and so are a job's figures."""
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in above:
+        names = {each.name for each in path.glob("[!.]*")}
+        for name in () if above and {CHECKPOINT, METRICS} <= names else names:
+            yield from files_in(path / name, (*above, real))
 
 
 def _read(path: Path, size: Size | None) -> Picture:

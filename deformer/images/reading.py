@@ -58,11 +58,16 @@ def add_mask(images: Images, source: Any) -> None:
     if len(mask.names) not in (1, len(images.names)):
         raise DeformerError(f"there are {len(mask.names)} masks for {len(images.names)} image(s)")
     bright = mask.pixels.max(1, keepdims=True)
-    if len(mask.names) > 1 and not mask.names[0].isdigit() and not images.names[0].isdigit():
-        rows = {Path(name).with_suffix(""): row for row, name in enumerate(mask.names)}
-        stems = [Path(name).with_suffix("") for name in images.names]
-        if name := images.first(np.array([stem not in rows for stem in stems])):
-            raise DeformerError(f"{mask.source} has no mask with the name of {name}")
+    if isinstance(mask, PictureImages):  # In their own numbers: of 16 bits, a 1 is lost in a byte.
+        bright = np.stack(
+            [each.planes[: 3 if len(each.planes) > 2 else 1].max(0)[None] for each in mask.originals]
+        )
+    rows = {Path(name).with_suffix(""): row for row, name in enumerate(mask.names)}
+    stems = [Path(name).with_suffix("") for name in images.names]
+    # An array's images are named by their indices, and 10.png sorts before 2.png.
+    if not (name := images.first(np.array([stem not in rows for stem in stems]))):
         bright = bright[[rows[stem] for stem in stems]]
+    elif len(mask.names) > 1 and not mask.names[0].isdigit() and not images.names[0].isdigit():
+        raise DeformerError(f"{mask.source} has no mask with the name of {name}")
     # Against its own brightest value, since masks are saved as 0 and 1, in colours and as JPEG.
     images.unknown = images.unknown | (bright > bright.max((1, 2, 3), keepdims=True) / 2)

@@ -61,7 +61,7 @@ def to_bytes(values: np.ndarray, white: int) -> np.ndarray:
 
 
 def from_bytes(pixels: np.ndarray, white: int, dtype: np.dtype) -> np.ndarray:
-    values = pixels / 255 * white
+    values = (pixels / 255 * white).clip(max=127 if dtype == np.int8 else white)
     return (values if dtype.kind == "f" and white == 1 else values.round()).astype(dtype)
 
 

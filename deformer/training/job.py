@@ -11,7 +11,16 @@ import yaml
 
 from deformer import datasets
 from deformer.errors import DeformerError
-from deformer.files import LOCK, atomic_write, experiments_dir, remove_partial_files, writing
+from deformer.files import (
+    CHECKPOINT,
+    LOCK,
+    METRICS,
+    RESULTS,
+    atomic_write,
+    experiments_dir,
+    remove_partial_files,
+    writing,
+)
 from deformer.settings import Kind, ModelSpec, check_job, find_job_file, is_data_file, read_job
 from deformer.training.processes import Processes, launched
 
@@ -67,6 +76,8 @@ class Job:
             raise DeformerError(
                 f"{path} is a different job: run it with its script, or choose another folder with -o"
             )
+        if not path.exists():
+            check_no_strays(folder)
         _write_if_absent(folder, text)
         return cls(folder, kind)
 
@@ -142,6 +153,15 @@ class Job:
             f"{self.file}: {key} was {before} when this job began and is now {now}; "
             "change it back, or start a new job"
         )
+
+
+def check_no_strays(folder: Path) -> None:
+    """Other programs give their files these names too, and a job would replace them."""
+    from deformer.storage import SPEC, weights_file
+
+    for name in () if weights_file(folder) else (SPEC, CHECKPOINT, METRICS, RESULTS):
+        if (folder / name).exists():
+            raise DeformerError(f"{folder / name} is no model's, and would be lost: choose another folder")
 
 
 def _write_if_absent(folder: Path, text: bytes) -> None:

@@ -100,14 +100,18 @@ def miceforest(frame: pd.DataFrame, seed: int) -> Fills:
     """Its default is mean matching, which gives draws. Without that, it gives its best guess."""
     from miceforest import ImputationKernel
 
-    def run(datasets: int, **options: int) -> list[pd.DataFrame]:
+    # Matching by distance fails on a level that is predicted with certainty, so those are drawn by chance.
+    gapped = frame.loc[:, frame.isna().any()]
+    strategy = {name: "fast" if cells.dtype == "category" else "normal" for name, cells in gapped.items()}
+
+    def run(datasets: int, **options: object) -> list[pd.DataFrame]:
         kernel = ImputationKernel(
             frame, datasets, save_all_iterations_data=False, random_state=seed, **options
         )
         kernel.mice(3)
         return [kernel.complete_data(each) for each in range(datasets)]
 
-    return Fills(run(1, mean_match_candidates=0)[0], draw=lambda: run(DRAWS))
+    return Fills(run(1, mean_match_candidates=0)[0], draw=lambda: run(DRAWS, mean_match_strategy=strategy))
 
 
 def tabular_argn(frame: pd.DataFrame, seed: int, copies: int = 15) -> Fills:

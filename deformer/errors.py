@@ -1,7 +1,7 @@
-"""Problems that a user can fix, reported as one plain message."""
+"""Problems that a user can fix, reported as one plain message; and notes, which stop nothing."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -16,3 +16,13 @@ def plain_errors() -> Iterator[None]:
         yield
     except (DeformerError, OSError) as error:
         sys.exit(f"error: {error}")
+
+
+def tell(text: str) -> None:
+    """Standard output is kept for a command's table."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def tell_notes(notes: Iterable[str], to: Callable[[str], None] = tell) -> None:
+    for note in notes:
+        to(f"note: {note}")

@@ -14,7 +14,7 @@ from PIL import Image
 
 from deformer import storage
 from deformer.datasets import Dataset
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell
 from deformer.files import atomic_write
 from deformer.images.fitting import load_images
 from deformer.inference import Predictor
@@ -51,7 +51,7 @@ def write_figures(folder: Path, out: Path | None = None, seed: int = 0, orders: 
     if curve := learning_curve(folder / METRICS, "loss" if spec.kind == "csdi" else "NLL, nats per cell"):
         paths.append(write_png(out / "learning_curve.png", curve))
     else:
-        _note(f"learning_curve.png is skipped: {folder} has no losses in {METRICS}.")
+        tell(f"learning_curve.png is skipped: {folder} has no losses in {METRICS}.")
     if spec.kind == "image":
         paths += _write_image_figures(predictor, data.test, out, seed, orders)
     elif spec.kind == "csdi":
@@ -70,10 +70,6 @@ def write_png(path: Path, picture: Image.Image | Figure) -> Path:
     return path
 
 
-def _note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 # Images
 
 
@@ -81,16 +77,16 @@ def _write_image_figures(
     predictor: Predictor, test: np.ndarray, out: Path, seed: int, orders: int
 ) -> Iterator[Path]:
     random, spec = np.random.default_rng(seed), predictor.spec
-    _note("Sampling 50 images.")
+    tell("Sampling 50 images.")
     for name, x in {
         "samples.png": predictor.sample(50, seed=seed).numpy(),
         "test_nlls.png": test[random.permutation(len(test))[:50]],
     }.items():
-        _note(f"{name}: sorting {len(x)} images by NLL, with --orders {orders} (fewer is faster).")
+        tell(f"{name}: sorting {len(x)} images by NLL, with --orders {orders} (fewer is faster).")
         nll = -predictor.log_probs_by_order(x, orders).mean(0).numpy()
         yield write_png(out / name, grid(to_pixels(x[nll.argsort()], spec), 10))
 
-    _note("filled.png: completing 5 test images under 3 patterns.")
+    tell("filled.png: completing 5 test images under 3 patterns.")
     yield write_png(out / "filled.png", filled(predictor, test[FILLED_IMAGES * len(test) // 10_000], seed))
 
     (image,) = _rgb(to_pixels(test[[ANIMATED_IMAGE * len(test) // 10_000]], spec))
@@ -215,7 +211,7 @@ def marginals(predictor: Predictor, data: Dataset, seed: int) -> Figure:
     """Sampled rows against the test split, column by column."""
     (width,) = data.shape
     count = min(max(50_000 // width, 200), 5000)  # A draw takes a pass for each column.
-    _note(f"marginals.png: sampling {count} rows.")
+    tell(f"marginals.png: sampling {count} rows.")
     real, drawn = data.test, predictor.sample(count, seed=seed).numpy()
     if data.levels == 2:
         figure, (axes,) = panels(1, 1, (4.6, 4.2))

@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from collections import Counter
 from itertools import cycle
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell, tell_notes
 from deformer.files import RESULTS, atomic_write, check_has_folder, check_not_input
 from deformer.images.formats import ARRAYS, LOSSLESS, PICTURES
 from deformer.images.pictures import check_lossless, encode, files_in
@@ -29,11 +28,11 @@ def fit(data: Path, out: Path, array: str | None, keys: dict[str, Any]) -> None:
 
     found = ImageSet(images)
     del images
-    _tell_notes(found.notes)
+    tell_notes(found.notes)
     content = fitting.job_content("image", data, {"array": array} | keys, found.defaults)
-    _tell(f"Fitting {found.describe()}. The log is {out / fitting.LOG}.")
+    tell(f"Fitting {found.describe()}. The log is {out / fitting.LOG}.")
     model = fitting.run_in_folder(out, "image", content, found.run)
-    _tell(f"{_report(model.results, model.model.n_cells)}\nThe model is in {out}.")
+    tell(f"{_report(model.results, model.model.n_cells)}\nThe model is in {out}.")
 
 
 def _report(results: dict[str, Any], cells: int) -> str:
@@ -70,11 +69,11 @@ def score(
         return
     check_output(out, (".csv",), data)
     images = model.read(data, array=array)
-    _tell_notes(images.notes)
+    tell_notes(images.notes)
     bits = model.bits_per_dim(images, orders or 1)
     rows = zip(map(as_text, images.names), (f"{each:.5f}" for each in bits), strict=True)
     write_table(out, ["image", "bits_per_dim"], rows)
-    _tell(f"Mean: {bits.mean():.4f} bits per dimension over {len(bits):,} image(s).")
+    tell(f"Mean: {bits.mean():.4f} bits per dimension over {len(bits):,} image(s).")
 
 
 def sample(
@@ -135,7 +134,7 @@ def impute(
     check_has_folder(out)
 
     images = model.read(data, mask, array)
-    _tell_notes(images.notes)
+    tell_notes(images.notes)
     if mask is None and not images.unknown.any():
         raise DeformerError(f"{data} has no transparent or NaN pixels: say what to fill with --mask")
     paths = _paths_in(out, images, data, draws) if to_folder else [out]
@@ -147,7 +146,7 @@ def impute(
     else:
         pictures = filled if draws is None else [picture for each in filled for picture in each]
         _write(dict(zip(paths, pictures, strict=True)))
-    _tell(f"Pixels filled: {images.unknown.any(1).sum():,} in {len(images.names):,} image(s).")
+    tell(f"Pixels filled: {images.unknown.any(1).sum():,} in {len(images.names):,} image(s).")
 
 
 def _paths_in(out: Path, images: Images, data: Path, draws: int | None) -> list[Path]:
@@ -195,12 +194,3 @@ def _write(pictures: dict[Path, Image.Image]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
             file.write(content)
-
-
-def _tell_notes(notes: list[str]) -> None:
-    for note in notes:
-        _tell(f"note: {note}")
-
-
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr)

@@ -35,6 +35,8 @@ class ImageModel(Predictor):
 
     def bits_per_dim(self, images: Any, orders: int = 1) -> np.ndarray:
         """For each image, the bits that a known value costs: its mean over that many published orders."""
+        if orders < 1:
+            raise DeformerError(f"the number of orders is at least 1; got {orders}")
         found = self.read(images)
         if name := found.first(np.all(found.unknown, (1, 2, 3))):
             raise DeformerError(f"{name} has no known pixel to score")

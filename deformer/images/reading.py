@@ -36,6 +36,8 @@ def read_images(
     if isinstance(listed, list | tuple) and listed and all(isinstance(each, Image.Image) for each in listed):
         pictures = [decode(f"image {index}", each) for index, each in enumerate(listed)]
         return from_pictures("those given", [str(index) for index in range(len(listed))], pictures, size)
+    if np.ma.is_masked(source):
+        raise DeformerError("a masked array's mask would be lost: give its data, and the mask as `mask`")
     try:
         array = np.asarray(source.detach().cpu() if hasattr(source, "detach") else source)
     except (TypeError, ValueError) as error:

@@ -1,10 +1,9 @@
 """What the commands do with a user's table or series."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell, tell_notes
 from deformer.files import check_not_input
 from deformer.settings import Reading
 from deformer.tables import fitting
@@ -15,9 +14,9 @@ from deformer.tables.sheets import Sheet, check_output, read_sheet, write_frame
 
 
 def fit(data: Path, out: Path, reading: Reading, keys: dict[str, Any]) -> None:
-    table = fitting.noted_table(read_sheet(data, reading), reading, _tell)
+    table = fitting.noted_table(read_sheet(data, reading), reading)
     model = fitting.fit_in_folder(table, data, keys, out)
-    _tell(f"{model.report()}\nThe model is in {out}.")
+    tell(f"{model.report()}\nThe model is in {out}.")
 
 
 def impute(
@@ -37,13 +36,13 @@ def impute(
         raise DeformerError(f"{plot}: --plot must name a .png file in a folder that exists")
     if model is None:
         sheet = read_sheet(data, reading)
-        table = fitting.noted_table(sheet, reading, _tell)
+        table = fitting.noted_table(sheet, reading)
         cells = table.cells
         check_room(cells, interval, draws)
         # Without gaps the output does not depend on the weights.
         model = fitting.fit(table, keys if cells.gaps.any() else {"max_steps": 0})
         if cells.gaps.any():
-            _tell(model.report())
+            tell(model.report())
     else:
         if reading.categorical or reading.ignore or keys["max_steps"] or keys["max_minutes"]:
             raise DeformerError("--categorical, --ignore, --steps and --minutes apply to fitting, not to -m")
@@ -51,8 +50,8 @@ def impute(
         sheet, cells = _read(data, model, reading)
     filled = model.impute(cells, estimate=estimate, interval=interval, draws=draws, seed=keys["seed"])
     sheet.write(filled, out, cells.source_columns())
-    fitting.tell_notes(cells.unfilled(), _tell)
-    _tell(f"Gaps filled: {cells.count_fills():,}.")
+    tell_notes(cells.unfilled())
+    tell(f"Gaps filled: {cells.count_fills():,}.")
     if plot:
         from deformer.figures import write_png
         from deformer.tables.plot import observed_and_filled
@@ -90,9 +89,9 @@ def _read(data: Path, model: FrameModel, reading: Reading, partial: bool = False
         raise DeformerError("the model is of a table, not of series: fit again with --time")
     reading = _with_fitted(reading, model)
     sheet = read_sheet(data, reading, model.names)
-    fitting.tell_notes(sheet.notes, _tell)
+    tell_notes(sheet.notes)
     cells = model.cells(sheet.frame, reading, partial)
-    fitting.tell_notes(cells.notes, _tell)
+    tell_notes(cells.notes)
     return sheet, cells
 
 
@@ -109,7 +108,3 @@ def _check_numeric(reading: Reading, model: FrameModel) -> None:
 def _with_fitted(reading: Reading, model: FrameModel) -> Reading:
     given = reading.model_dump(exclude_defaults=True) | {"numeric": model.reading.numeric + reading.numeric}
     return model.reading.model_copy(update=given)
-
-
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr)

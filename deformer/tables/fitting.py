@@ -1,7 +1,7 @@
 """Fit a model to a user's table or series, as an ordinary job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -11,7 +11,7 @@ import pandas as pd
 from deformer import fitting, storage
 from deformer.datasets import Dataset
 from deformer.deformer import Model
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell, tell_notes
 from deformer.scales import Scale, fit_scale
 from deformer.settings import Defaults, Kind, ModelSettings, Reading, TrainSettings
 from deformer.tables.axes import Axes
@@ -158,17 +158,12 @@ def typed_table(frame: pd.DataFrame, reading: Reading) -> Typed:
     return Series(frame, reading) if reading.of_series else Table(frame, reading)
 
 
-def noted_table(sheet: "Sheet", reading: Reading, tell: Callable[[str], None]) -> Typed:
+def noted_table(sheet: "Sheet", reading: Reading, to: Callable[[str], None] = tell) -> Typed:
     """The sheet's notes come first, since they may explain why a column cannot be typed."""
-    tell_notes(sheet.notes, tell)
+    tell_notes(sheet.notes, to)
     table = typed_table(sheet.frame, reading)
-    tell_notes(table.notes + table.cells.notes, tell)
+    tell_notes(table.notes + table.cells.notes, to)
     return table
-
-
-def tell_notes(notes: Sequence[str], tell: Callable[[str], None]) -> None:
-    for note in notes:
-        tell(f"note: {note}")
 
 
 def load_table(job: Job) -> Dataset:

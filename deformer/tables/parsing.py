@@ -195,8 +195,8 @@ class Parser:
                 one, other = (Calendar("%d %B %Y", "d").write(seconds[cell]) for _, seconds in readings)
                 raise DeformerError(
                     f"column {name!r} has {cells.where(cells.text.index(texts[cell]))}, and no date that "
-                    f"shows the order: give --day-first for {one}, or --month-first (also spelt --year-first) for {other}"
-                    + " (the month before the day), or write the years in full"
+                    f"shows the order: give --day-first for {one}, or --month-first for {other}"
+                    + " (also spelt --year-first), or write the years in full"
                     * by_year
                 )
             readings = readings[day_first is False :]

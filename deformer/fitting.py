@@ -1,12 +1,14 @@
 """Turn a user's data into an ordinary job, whose sizes follow the data's, and run it."""
 
 import io
+import math
 import signal
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+import numpy as np
 import torch
 
 from deformer import storage
@@ -17,6 +19,14 @@ from deformer.training.report import logging_to
 
 LOG = "train.log"
 Fitted = TypeVar("Fitted")
+
+
+def interpolated(size: int, sizes: list[int], table: dict[str, list[int]]) -> dict[str, int]:
+    """Each row of the table at `size`, between its values at `sizes`, on log scales."""
+    at = math.log(max(size, 1))
+    return {
+        key: round(math.exp(np.interp(at, np.log(sizes), np.log(values)))) for key, values in table.items()
+    }
 
 
 def job_content(kind: Kind, source: Path, keys: dict[str, Any], defaults: Defaults) -> dict[str, Any]:

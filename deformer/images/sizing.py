@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from deformer.fitting import interpolated
 from deformer.settings import Defaults
 
 # What suits sets of these many values in all. Sizes between them are interpolated.
@@ -20,10 +19,7 @@ MAX_HELD_OUT = 1000
 
 def defaults_for(images: int, shape: tuple[int, ...], levels: int) -> Defaults:
     cells = math.prod(shape)
-    size = {
-        key: round(math.exp(np.interp(math.log(images * cells), np.log(VALUES), np.log(values))))
-        for key, values in BY_VALUES.items()
-    }
+    size = interpolated(images * cells, VALUES, BY_VALUES)
     held_out = min(max(images // 10, 1), MAX_HELD_OUT)
     width, batch = 32 * round(size["width"] / 32), 8 * round(size["batch_size"] / 8)
     radius = 2 if len(shape) == 3 else 3 if levels > 2 else 6  # The less a pixel says, the more are needed.

@@ -2,8 +2,7 @@
 
 import math
 
-import numpy as np
-
+from deformer.fitting import interpolated
 from deformer.settings import Defaults
 
 # What suits tables of these many rows and about ten columns. Sizes between them are interpolated.
@@ -26,15 +25,8 @@ BY_CELLS = {
 }
 
 
-def _interpolated(size: int, sizes: list[int], table: dict[str, list[int]]) -> dict[str, int]:
-    at = math.log(max(size, 1))
-    return {
-        key: round(math.exp(np.interp(at, np.log(sizes), np.log(values)))) for key, values in table.items()
-    }
-
-
 def defaults_for(rows: int, columns: int) -> Defaults:
-    size = _interpolated(rows, ROWS, BY_ROWS)
+    size = interpolated(rows, ROWS, BY_ROWS)
     # A wide table has more to teach in each row, and each of its columns costs weights of its own.
     breadth = max(columns / 12, 1)
     size["max_steps"] = round(size["max_steps"] * min(breadth, 2 if rows < 10_000 else 1))
@@ -63,7 +55,7 @@ def defaults_for(rows: int, columns: int) -> Defaults:
 
 
 def series_defaults(cells: int) -> Defaults:
-    size = _interpolated(cells, CELLS, BY_CELLS)
+    size = interpolated(cells, CELLS, BY_CELLS)
     width = 16 * round(size["width"] / 16)
     train = {
         "batch_size": 32 * round(size["batch_size"] / 32),

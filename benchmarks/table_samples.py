@@ -27,7 +27,7 @@ def copula(train: pd.DataFrame, count: int) -> pd.DataFrame:
     codes = train.apply(lambda c: c.cat.codes if c.dtype == "category" else c)
     scores = stats.norm.ppf(codes.rank() / (len(train) + 1))
     drawn = np.random.default_rng(0).multivariate_normal(
-        np.zeros(train.shape[1]), np.corrcoef(scores.T), count
+        np.zeros(train.shape[1]), pd.DataFrame(scores).corr().fillna(0), count
     )
     picks = (stats.norm.cdf(drawn) * len(train)).astype(int).clip(max=len(train) - 1)
     return pd.DataFrame({name: train[name].sort_values().array[picks[:, i]] for i, name in enumerate(train)})

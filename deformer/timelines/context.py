@@ -8,16 +8,16 @@ between the same two rows.
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from deformer.timelines.timeline import Question, Timeline
+from deformer.timelines.timeline import FAR, Question, Timeline
 
 WINDOWS = (6, 24, 96, 1024)  # Visible cells in the means on each side.
 LAGS = ((1, 2, 3), (1, 2), (1,))  # Of each cycle, from the shortest.
 HARMONICS = 4
 GAPS = ("short", "long", "open")  # An open gap lacks an anchor, as a forecast does.
 SHORT = 4.5  # Steps between the anchors.
-FAR = 1e6  # The distance to a value that does not exist, in steps.
 QUIET = (
     1 / 8
 )  # A stretch this much smoother than its variable, as a far smaller series is, sets its own scale.
@@ -30,6 +30,7 @@ class Traits(NamedTuple):
     ordered: Tensor  # (variables,): which are numbers.
     roughness: Tensor  # (variables,): the mean change over one step.
     periods: Tensor  # Of the cycles, in steps; 0 for none.
+    cycles: int  # How many there are.
 
 
 class Context(NamedTuple):
@@ -46,11 +47,21 @@ class Context(NamedTuple):
     copy_weights: Tensor
 
 
+class Others(NamedTuple):
+    """Every variable in the cell's row. Each is (cells, variables)."""
+
+    value: Tensor  # Interpolated, or for a category the nearest, where it is not seen.
+    closeness: Tensor  # 1 where it is seen, and 0 where it has no value at all.
+    jump: Tensor  # From the line between its own neighbours.
+    departure: Tensor  # From the line between its values at the cell's anchors.
+    unusual: Tensor  # From its mean beside the hole.
+
+
 def context_sizes(variables: int, neighbours: int) -> tuple[int, int, int]:
     """Of `inputs`, `pulls` and `copies`."""
     values = torch.zeros(1, variables, dtype=torch.float64)
     timeline, cell = Timeline(values[:, 0], values[:, 0], values), torch.zeros(1, dtype=torch.long)
-    traits = Traits(values[0] == 0, values[0] + 1, torch.zeros(len(LAGS)))
+    traits = Traits(values[0] == 0, values[0] + 1, torch.zeros(len(LAGS)), 0)
     found = describe(timeline, timeline.alone(cell, cell), traits, neighbours)
     return found.inputs.shape[1], found.pulls.shape[1], found.copies.shape[1]
 
@@ -73,10 +84,8 @@ class _View:
         row, self.own = question.row, question.variable[:, None]
         self.is_own = timeline.variables == self.own
         rows = torch.stack([timeline.first[row], question.start, question.stop, timeline.end[row]])
-        first, start, stop, end = timeline.position(rows[..., None], timeline.variables)
-        # (4, cells, variables), as positions: where the series begins, the hole, and where the series ends.
-        self.edges = torch.stack([first, start, stop.where(question.shared | self.is_own, start), end])
-        self.own_edges = first, start, stop, end = self.edges.gather(2, self.own.expand(4, -1, -1))
+        # As positions: where the series begins, the hole, and where the series ends.
+        self.edges = first, start, stop, end = timeline.position(rows[..., None], self.own)
 
         # The variable's nearest values.
         steps = torch.arange(neighbours, device=row.device) * question.stride[:, None]
@@ -117,34 +126,42 @@ class _View:
         means = (timeline.mean(lows, highs, own) - self.base).nan_to_num()
         return means.float(), (slopes * self.weights * (self.lengths > 2)).float()
 
-    def others(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Each variable's value in the cell's row, how close a real one is, its departure, and how far it
-        is from its mean beside the hole."""
-        timeline, every = self.timeline, self.timeline.variables
-        values, closeness = self._at(self.rows, self.times, every, self.edges)
-        here = timeline.values[self.question.row]
-        shown = self.question.shown & ~self.is_own & ~here.isnan()
-        values[0], closeness = here.where(shown, values[0]), closeness[0].masked_fill(shown, 1)
-        outer = timeline.row_of(torch.stack([self.lows[0], self.highs[1] - 1])[..., 1:2], self.own)
-        outer, inner = outer.where(self.sides, self.anchors), self.anchors
-        begins, ends = timeline.position(
-            torch.stack([outer[0], inner[1], inner[0] + 1, outer[1] + 1]), every
-        ).chunk(2)
-        usual = timeline.mean(begins, ends, every).where(self.sides, torch.nan).nanmean(0)
-        unusual = (values[0] - usual).float().nan_to_num() * (~self.is_own & (closeness > 0))
-        return values[0].float(), closeness, self.departure(values) * ~self.is_own, unusual
+    def others(self) -> Others:
+        timeline, question, row = self.timeline, self.question, self.question.row
+        holed = question.shared | self.is_own
+        beside = timeline.nearest(torch.stack([row - 1, row + 1]), row)
+        beyond = timeline.nearest(torch.stack([question.start - 1, question.stop]), row)
+        values, distances = (far.where(holed, near) for near, far in zip(beside, beyond, strict=True))
+        exists = distances < FAR
+        nearer = values[1].where(distances[1] <= distances[0], values[0])
+        line = (_line(distances, exists) * values).sum(0).where(self.traits.ordered, nearer)
+        here = timeline.values.index_select(0, row).float()
+        seen, has_line = ~(here.isnan() | self.is_own) & (question.shown | ~holed), exists[0] | exists[1]
+        current = here.where(seen, line)
+        closeness = ((1 + distances[0].minimum(distances[1])).rsqrt() * has_line).masked_fill(seen, 1)
+
+        # Only what lies outwards of an anchor is sure to be outside the hole.
+        anchors, sides = self.anchors[..., 0], self.sides[..., 0]
+        values, distances = timeline.nearest(anchors.where(sides, -1), row)
+        known = ~self.is_own & (seen | has_line)
+        departure = ((current - values) * (self.weights.float() * (distances < FAR))).sum(0) * known
+        outer = timeline.row_of(torch.stack([self.lows[0], self.highs[1] - 1])[..., 1], question.variable)
+        usual = timeline.means(torch.stack([outer[0], anchors[1]]), torch.stack([anchors[0], outer[1]]) + 1)
+        unusual = (current - usual.float().where(self.sides, torch.nan).nanmean(0)).nan_to_num() * known
+        return Others(current, closeness, (current - line) * has_line, departure, unusual)
 
     def seasons(self) -> tuple[Tensor, Tensor, Tensor]:
         """The variable whole cycles earlier and later: its value, how close a real one is, its departure."""
-        timeline, row, periods = self.timeline, self.question.row[:, None], self.traits.periods
-        shifts = [sign * lag * periods[i] for i, lags in enumerate(LAGS) for lag in lags for sign in (-1, 1)]
-        shift = torch.stack(shifts).double()
+        timeline, row, traits = self.timeline, self.question.row[:, None], self.traits
+        lags = [(cycle, sign * lag) for cycle, each in enumerate(LAGS) for lag in each for sign in (-1, 1)]
+        shifts = [lag * traits.periods[cycle] for cycle, lag in lags if cycle < traits.cycles]
+        shift = torch.stack(shifts) if shifts else traits.periods[:0]
         found = torch.searchsorted(timeline.key, timeline.key.take(self.rows) + (shift - 1e-6))
-        found = found.clamp(timeline.first[row], timeline.end[row])
-        values, closeness = self._at(found, self.times + shift, self.own, self.own_edges)
-        closeness = closeness.square() * (shift != 0) / self.question.stride[:, None].sqrt()
-        sure = closeness[0] * (self.weights.float() * closeness[1:]).sum(0)
-        return values[0], closeness[0], self.departure(values) * sure
+        values, closeness = self._at(found.clamp(timeline.first[row], timeline.end[row]), self.times + shift)
+        closeness = closeness.square() / self.question.stride[:, None].sqrt()
+        swings = self.departure(values) * closeness[0] * (self.weights.float() * closeness[1:]).sum(0)
+        absent = (0, len(lags) - len(shifts))
+        return F.pad(values[0], absent), F.pad(closeness[0], absent), F.pad(swings, absent)
 
     def waves(self) -> Tensor:
         """Where in each cycle the cell and its anchors are."""
@@ -153,9 +170,9 @@ class _View:
         turns = (self.times / periods.clamp(min=1)).frac().float()[..., None] * harmonics
         return (torch.cat([turns.sin(), turns.cos()], dim=-1) * (periods > 0)[:, None]).flatten(2)
 
-    def _at(self, row: Tensor, time: Tensor, variable: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+    def _at(self, row: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
         """The value interpolated at `time`, which is in or just before `row`, and how close a real one is."""
-        timeline, (first, start, stop, end) = self.timeline, edges
+        timeline, variable, (first, start, stop, end) = self.timeline, self.own, self.edges
         right = timeline.position(row, variable)
         left = right - 1
         left = (start - 1).where((start <= left) & (left < stop), left)
@@ -180,7 +197,7 @@ def describe(timeline: Timeline, question: Question, traits: Traits, neighbours:
     scale = scales.gather(1, view.own) * quiet
 
     (means, slopes), waves = view.trends(), view.waves()
-    current, closeness, departures, unusual = view.others()
+    current, closeness, jumps, departures, unusual = view.others()
     lagged, lag_closeness, swings = view.seasons()
     own_pulls = torch.cat(
         [*near, *means, *slopes, swings, (lagged - view.base).float() * lag_closeness], dim=1
@@ -190,7 +207,9 @@ def describe(timeline: Timeline, question: Question, traits: Traits, neighbours:
     inputs = [
         _squeezed(own_pulls / scale),
         _squeezed(departures / scales),
+        _squeezed(jumps / traits.roughness),
         _squeezed(2 * unusual),
+        *(near * (20 / scale)).tanh() / 2,  # Which tells a repeated value from a close one.
         levels / 2,
         closeness,
         *((1 + distances).rsqrt() * 2),
@@ -206,7 +225,9 @@ def describe(timeline: Timeline, question: Question, traits: Traits, neighbours:
     pulls = [
         own_pulls,
         departures * sure * quiet,
+        jumps * traits.ordered * quiet,
         unusual * sure * scale,
+        (levels[:, 1:] - levels[:, :1]) * (closeness == 1) * traits.ordered * quiet,
         view.departure(waves) * (quiet / 2),
         -levels[:, :1] * scale,
     ]

@@ -9,7 +9,7 @@ from deformer.timelines.timeline import Question, Timeline
 SHAPES = 256  # Of each variable's own gaps.
 LONGEST = 256  # Rows in a made-up outage or forecast, as the data's own gaps may be longer.
 # The shares of: the cell alone, a gap of the data's own, an outage, the future, the past, everything.
-KINDS = (0.3, 0.25, 0.3, 0.12, 0.02, 0.01)
+KINDS = (0.6, 0.08, 0.2, 0.09, 0.02, 0.01)
 
 
 class Holes:

@@ -75,6 +75,12 @@ class TunedTimeline(Model):
         self.transformer = member_encoder(settings)
         self.head = MemberLinear(members, width, sum(self.sizes), 0.0)
         self.habits = nn.Parameter(torch.zeros(variables, members * sum(self.sizes)))
+        self.cycles = 0
+        self.register_load_state_dict_post_hook(TunedTimeline._count_cycles)
+
+    def _count_cycles(self, *_: object) -> None:
+        """On the host, where a step can read it without waiting for a GPU."""
+        self.cycles = int(self.periods.count_nonzero())
 
     def matrices(self) -> list[Tensor]:
         return [self.summary, *member_matrices(self.transformer)]
@@ -94,6 +100,7 @@ class TunedTimeline(Model):
                 self.log_shares[variable, : scale.levels] = shares.log()
         periods = statistics.periods(train, float(self.step), self.spec.table["dated"], self.ordered)
         self.periods.copy_(F.pad(periods, (0, len(LAGS) - len(periods))))
+        self._count_cycles()
 
     def timeline(self, data: Tensor) -> Timeline:
         data = data.to(self.device)
@@ -110,7 +117,7 @@ class TunedTimeline(Model):
     def forward(self, timeline: Timeline, question: Question) -> Prediction:
         variable, members, dtype = question.variable, len(self.summary), working_dtype(self.summary)
         with float32(variable):
-            traits = Traits(self.ordered, self.roughness, self.periods)
+            traits = Traits(self.ordered, self.roughness, self.periods, self.cycles)
             context = describe(timeline, question, traits, self.spec.settings.neighbours)
 
         def of_variable(table: Tensor) -> Tensor:

@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from deformer.encoder import round_up
 from deformer.inference import seeded
-from deformer.precision import batch_values
+from deformer.precision import autocast, batch_values
 from deformer.timelines.curves import LEVELS, Curves
 from deformer.timelines.model import TunedTimeline
 from deformer.timelines.timeline import Question, Timeline
 
+MANY_CELLS = 100_000  # Above this the network runs as in training, in bfloat16 where the hardware has it.
 DRAWN_CELLS = 2_000_000
 FLOOR = 1e-4  # The share of a Cauchy distribution in a likelihood, so that one jump does not outweigh all.
 
@@ -71,7 +73,7 @@ class Answer:
 def batch_size(model: TunedTimeline) -> int:
     settings = model.spec.settings
     per_cell = settings.members * (settings.dim_feedforward + sum(model.sizes)) + 40 * len(model.ordered)
-    return max(batch_values(model.device) // per_cell, 64)
+    return round_up(batch_values(model.device) // per_cell)
 
 
 def answers(
@@ -79,7 +81,9 @@ def answers(
 ) -> Iterator[Answer]:
     """`cells` is (n, 2): rows and variables."""
     for batch in cells.to(model.device).split(batch_size(model)) if len(cells) else ():
-        yield Answer(model, timeline, ask(*batch.T))
+        with autocast("auto" if len(cells) > MANY_CELLS else "float32", model.device):
+            answer = Answer(model, timeline, ask(*batch.T))
+        yield answer
 
 
 def estimates(model: TunedTimeline, data: Tensor, gaps: Tensor, wanted: Sequence[str | float]) -> np.ndarray:

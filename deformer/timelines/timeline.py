@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+FAR = 1e6  # The distance to a value that does not exist, in steps.
+
 
 class Question(NamedTuple):
     """Cells to predict, each as if there were a hole in the data around it. The first axis is the cell."""
@@ -43,6 +45,7 @@ class Timeline:
         self._before = values.new_zeros(rows + 1, variables, dtype=torch.int32)
         self._rows = values.new_zeros(variables, rows + 1, dtype=torch.int32)
         self._sums, self._changes = values.new_zeros(2, variables, rows + 1)
+        self._nearest = values.new_empty(2, 2, rows, variables, dtype=torch.float32)
         for variable in range(variables):
             self.index(variable)
 
@@ -51,12 +54,36 @@ class Timeline:
         values = self.values[:, variable].contiguous()
         visible = ~values.isnan()
         rows = visible.nonzero()[:, 0]
-        self._before[1:, variable] = visible.cumsum(0)
+        self._before[1:, variable] = upto = visible.cumsum(0)
         self._rows[variable, : len(rows)] = rows
         self._sums[variable, : len(rows) + 1] = F.pad(values[rows].cumsum(0), (1, 0))
         self._changes[variable, 1 : len(rows)] = changes(
             self.first[rows], self.times[rows], values[rows]
         ).cumsum(0)
+        for side, position in enumerate((upto - 1, upto - visible.long())):
+            row = self._rows[variable].index_select(0, position.clamp(min=0))
+            exists = (
+                (position >= 0) & (position < len(rows)) & (self.first.index_select(0, row) == self.first)
+            )
+            distance = (self.times.index_select(0, row) - self.times).abs()
+            self._nearest[side, 0, :, variable] = values.index_select(0, row).where(exists, 0)
+            self._nearest[side, 1, :, variable] = distance.where(exists, FAR)
+
+    def nearest(self, rows: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
+        """Every variable's last visible value up to `rows[0]` and its first from `rows[1]` on, in the series
+        of `origin`; and their distances from it. Each is (2, cells, variables), in float32."""
+        inside = (self.first[origin] <= rows) & (rows < self.end[origin])
+        rows = rows.where(inside, origin)
+        values, distances = (
+            torch.stack([self._nearest[side, part].index_select(0, rows[side]) for side in (0, 1)])
+            for part in (0, 1)
+        )
+        further = (self.times[rows] - self.times[origin]).abs().float().where(inside, FAR)
+        return values * inside[..., None], distances + further[..., None]
+
+    def means(self, start: Tensor, stop: Tensor) -> Tensor:
+        """Of every variable, between two rows; NaN if there is nothing."""
+        return self.mean(*(F.embedding(row, self._before).long() for row in (start, stop)), self.variables)
 
     def position(self, row: Tensor, variable: Tensor) -> Tensor:
         """Of the first visible cell from this row on."""

@@ -60,7 +60,7 @@ class TimelineTask(Task):
         self.valid_rows, self.test_rows = np.arange(min(count, VALIDATION_CELLS)), np.arange(count)
         levels = levels_on(self.device).float()
         weights = (levels * (1 - levels)).rsqrt()
-        weights[MIDDLE] *= 8  # The median is the fill.
+        weights[MIDDLE] *= 20  # The median is the fill.
         self.weights = weights / weights.sum() * 2
 
     def loss(self, rows: Tensor) -> tuple[Tensor, int]:

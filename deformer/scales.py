@@ -25,6 +25,8 @@ class Scale(BaseModel):
     step: float = 0.0  # A bin this narrow holds one value.
     low: float = 0.0  # The range of the training values.
     high: float = 0.0
+    # A coarser precision that most values have, such as whole years among ages, and their share.
+    habit: tuple[float, float] = (0.0, 0.0)
 
     @property
     def size(self) -> int:
@@ -73,6 +75,14 @@ class Scale(BaseModel):
         values = np.interp(places, np.arange(self.size + 1), self.bounds)
         return np.where(self.single[bins], self.centres[bins] + places * 0, values).clip(self.low, self.high)
 
+    def drawn(self, places: np.ndarray) -> np.ndarray:
+        """`values`, as often round as the training values were. A place's last digits toss the coin."""
+        values, (step, share) = self.values(places), self.habit
+        if not step:
+            return values
+        is_round = ~self.single[places.astype(int).clip(0, self.size - 1)] & (places * 997 % 1 < share)
+        return np.where(is_round, ((values / step).round() * step).clip(self.low, self.high), values)
+
     def _locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each value's bin, how far through it, and how many reaches beyond the edges."""
         bins = np.searchsorted(self.bounds[1:-1], values, side="right")
@@ -95,7 +105,18 @@ def fit_scale(values: np.ndarray, step: float, bins: int) -> Scale:
     first = distinct[np.searchsorted(where, where)]  # Measured from here, a lone value's mean is exact.
     means, sizes = (edges[:-1] + edges[1:]) / 2, np.bincount(where, counts)
     means[where] = first + np.bincount(where, counts * (distinct - first))[where] / sizes[where]
-    return Scale(edges=tuple(edges), means=tuple(means), step=max(step, finest), low=ends[0], high=ends[1])
+    step = max(step, finest)
+    habit = _habit(distinct, counts * (np.diff(edges)[where] >= 1.5 * step), step)
+    return Scale(edges=tuple(edges), means=tuple(means), step=step, low=ends[0], high=ends[1], habit=habit)
+
+
+def _habit(distinct: np.ndarray, counts: np.ndarray, step: float) -> tuple[float, float]:
+    """Values that have a bin of their own are drawn exactly anyway, and have no count here."""
+    for coarser in 10.0 ** (np.ceil(np.log10(2 * step)) + np.arange(8, -1, -1)):
+        is_round = (np.abs((distinct / coarser).round() * coarser - distinct) < step / 2) & (distinct != 0)
+        if counts[is_round].sum() > max(0.7 * counts.sum(), 10):
+            return float(coarser), round(float(counts[is_round].sum() / counts.sum()), 3)
+    return 0.0, 0.0
 
 
 def _edges(distinct: np.ndarray, counts: np.ndarray, step: float, bins: int) -> np.ndarray:

@@ -147,3 +147,13 @@ def test_a_member_learns_nothing_from_its_held_out_rows(job):
     assert [a.allclose(b, atol=1e-6) for a, b in zip(*gradients, strict=True)] == [
         m == 3 for m in range(GROUPS)
     ]
+
+
+def test_draws_are_as_often_round_as_the_data():
+    random = np.random.RandomState(0)
+    ages = random.uniform(1, 900, 1000)
+    ages = np.where(random.rand(1000) < 0.85, ages.round(), ages.round(2))
+    scale = fit_scale(ages, 0.01, 24)
+    drawn = scale.drawn(random.uniform(1, scale.size - 1, 2000))
+    assert (drawn % 1 == 0).mean() == pytest.approx(0.85, abs=0.05)
+    assert fit_scale(random.uniform(1, 900, 1000).round(2), 0.01, 24).habit == (0, 0)

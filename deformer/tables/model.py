@@ -94,7 +94,7 @@ class TableModel(FrameModel):
         rows = gaps.argsort(kind="stable")[(gaps == 0).sum() :]
         predictor = Predictor(self.model, "float32", self.model.batch_size(1))
         places[rows] = predictor.impute(places[rows], draws=1, seed=seed)[0].numpy()
-        drawn = [scale.values(each.astype(float)) for scale, each in zip(self.scales, places.T, strict=True)]
+        drawn = [scale.drawn(each.astype(float)) for scale, each in zip(self.scales, places.T, strict=True)]
         return np.stack(drawn, axis=1)
 
     def _predict(self, places: np.ndarray, row: np.ndarray, column: np.ndarray) -> Places:

@@ -134,7 +134,9 @@ class Job:
             raise DeformerError(
                 f"{self.folder} holds a model of kind {saved.kind}, and this script trains {spec.kind}"
             )
-        if (saved.scales, saved.table) != (spec.scales, spec.table):
+        # A habit only rounds draws, and format 2 has none.
+        old, new = ([scale.model_dump(exclude={"habit"}) for scale in each.scales] for each in (saved, spec))
+        if old != new or saved.table != spec.table:
             raise DeformerError(
                 f"train.dataset: the model in {self.folder} was fitted to other data, or to another reading "
                 "of it; choose a new folder"

@@ -119,7 +119,8 @@ def tabular_argn(frame: pd.DataFrame, seed: int, copies: int = 15) -> Fills:
     numbers, categories = split(frame)
     with tempfile.TemporaryDirectory() as folder:
         file, script = Path(folder) / "table.parquet", Path(__file__).with_name("tabular_argn.py")
-        frame.astype(dict.fromkeys(categories, "str")).to_parquet(file)
+        labels = {name: cells.cat.rename_categories(str).astype("str") for name, cells in categories.items()}
+        frame.assign(**labels).to_parquet(file)
         subprocess.run([os.environ["ARGN_PYTHON"], script, file, str(seed), str(copies)], check=True)
         drawn = pd.read_parquet(file).set_axis(np.tile(frame.index, copies))
     by_row = drawn[numbers.columns].astype(float).groupby(level=0)

@@ -8,7 +8,7 @@ import sys
 import pandas as pd
 from mostlyai.engine import TabularARGN
 
-MINUTES = 1  # Of training, at most: about twice what the other neural model gets.
+MINUTES = 1  # Of training, at most: as much as DEformerImputer takes for the largest table.
 
 
 def main(file: str, seed: str, copies: str) -> None:

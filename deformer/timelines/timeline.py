@@ -83,7 +83,8 @@ class Timeline:
 
     def means(self, start: Tensor, stop: Tensor) -> Tensor:
         """Of every variable, between two rows; NaN if there is nothing."""
-        return self.mean(*(F.embedding(row, self._before).long() for row in (start, stop)), self.variables)
+        first, end = (F.embedding(row, self._before).long() for row in (start, stop))
+        return self.mean(first, end, self.variables)
 
     def position(self, row: Tensor, variable: Tensor) -> Tensor:
         """Of the first visible cell from this row on."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from deformer import storage
 from deformer.datasets import POWER_COLUMNS
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell
 from deformer.files import atomic_write, check_has_folder, check_not_input, experiments_dir
 from deformer.inference import Predictor
 from deformer.metrics import likelihood_scores, nll_by_example, series_scores
@@ -53,7 +53,7 @@ def _score_test_split(job: Job, predictor: Predictor, examples: int | None) -> l
     x, reason = data.test[rows], "--examples" if examples else "the job's eval_examples; see --examples"
     count = f"all {len(x)}" if len(x) == len(data.test) else f"{len(x)} of {len(data.test)}"
     subset = "" if len(x) == len(data.test) else f", a seeded random subset ({reason})"
-    print(f"Scoring {count} test examples of {data.name}{subset}.", file=sys.stderr)
+    tell(f"Scoring {count} test examples of {data.name}{subset}.")
     if data.test_hidden is None:
         scores, errors = likelihood_scores(predictor.log_probs_by_order(x, settings.ensemble_orders))
         facts = {"ensemble_orders": scores["ensemble_orders"]}

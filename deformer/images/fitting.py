@@ -7,7 +7,7 @@ import numpy as np
 
 from deformer import fitting, storage
 from deformer.datasets import SPLITS, Dataset, hold_out
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell_notes
 from deformer.images.formats import describe, split_of
 from deformer.images.model import ImageModel
 from deformer.images.reading import read_images
@@ -77,8 +77,8 @@ def load_images(job: Job) -> Dataset:
     """Read what `train.dataset` names, and fit the keys that the job leaves out to its size."""
     images = ImageSet(read_images(job.dataset_path, job.settings.train.array))
     fitting.size_job(job, images.defaults)
-    for line in [*(f"note: {note}" for note in images.notes), f"Read {images.describe()}."]:
-        say(line)
+    tell_notes(images.notes, say)
+    say(f"Read {images.describe()}.")
     return images.dataset(job.settings.train)
 
 

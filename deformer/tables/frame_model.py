@@ -13,14 +13,13 @@ import pydantic
 from deformer import storage
 from deformer.deformer import Model
 from deformer.errors import DeformerError
-from deformer.files import write_json
+from deformer.files import RESULTS, write_json
 from deformer.scales import Scale
 from deformer.settings import Reading, Section, find_job_file
 from deformer.tables.columns import Cells, Column
 from deformer.tables.limits import check_copies
 from deformer.tables.summary import summary
 from deformer.tables.writing import as_text
-from deformer.training.checkpoints import RESULTS
 
 Estimate = Literal["median", "mean"]
 DRAW = "draw"

@@ -58,29 +58,27 @@ class TimeSeriesModel(FrameModel):
         return series_cells(Wide(frame, axes, variables), self.columns, reading, partial)
 
     def estimates(self, cells: Cells, wanted: Sequence[Estimate | float]) -> np.ndarray:
-        series, data = _timeline(cells)
-        gaps = torch.from_numpy(series.gaps[series.wide.order])
-        return series.in_place(predictions.estimates(self.model, data, gaps, wanted))
+        series = _series(cells)
+        return series.in_place(predictions.estimates(self.model, _data(series), _gaps(series), wanted))
 
     def drawn(self, cells: Cells, copies: int, seed: int | None) -> np.ndarray:
-        series, data = _timeline(cells)
-        gaps = torch.from_numpy(series.gaps[series.wide.order])
-        return series.in_place(predictions.drawn(self.model, data, gaps, copies, seed))
+        series = _series(cells)
+        return series.in_place(predictions.drawn(self.model, _data(series), _gaps(series), copies, seed))
 
     def surprises(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        series, data = _timeline(cells)
-        surprise, expected = predictions.surprises(self.model, data)
+        series = _series(cells)
+        surprise, expected = predictions.surprises(self.model, _data(series))
         return series.in_place(surprise, -np.inf), series.in_place(expected)
 
     def log_prob(self, x: Any) -> np.ndarray:
         """Each row's log-likelihood in nats given the earlier rows. They sum to that of their series."""
-        series, data = _timeline(self.read(x))
-        return series.totals(series.in_place(predictions.log_probs(self.model, data), 0))
+        series = _series(self.read(x))
+        return series.totals(series.in_place(predictions.log_probs(self.model, _data(series)), 0))
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         """`n` new series, numbered in `draw`; or `n` completions of `given`, which needs only its times."""
         given = self._example() if given is None else given
-        cells, _ = _timeline(self.read(given, partial=True))
+        cells = _series(self.read(given, partial=True))
         check_room(cells, None, n)
         values = self.drawn(cells, n, seed)
         if cells.wide.axes.variable:
@@ -96,6 +94,14 @@ class TimeSeriesModel(FrameModel):
         return pd.DataFrame({column.name: fills.typed(column, values) for column, values in parts})
 
 
-def _timeline(cells: Cells) -> tuple[SeriesCells, torch.Tensor]:
+def _series(cells: Cells) -> SeriesCells:
     assert isinstance(cells, SeriesCells)
-    return cells, torch.from_numpy(cells.timeline())
+    return cells
+
+
+def _data(series: SeriesCells) -> torch.Tensor:
+    return torch.from_numpy(series.timeline())
+
+
+def _gaps(series: SeriesCells) -> torch.Tensor:
+    return torch.from_numpy(series.gaps[series.wide.order])

@@ -319,3 +319,10 @@ def test_a_long_files_variables_have_paths_of_their_own_and_keep_apart():
     with pytest.warns(UserWarning, match="'CO', 'Co' are read as different variables"):
         assert imputer.transform(later).x[1] == pytest.approx(5.1)
     assert imputer.sample(1, given={"t": [0, 1]}).v.tolist() == ["CO", "b"] * 2
+
+
+def test_saving_leaves_another_programs_results_alone(imputer, tmp_path):
+    (tmp_path / "results.json").write_text("[1]")
+    with pytest.raises(DeformerError, match="would be lost"):
+        imputer.save(tmp_path)
+    assert (tmp_path / "results.json").read_text() == "[1]"

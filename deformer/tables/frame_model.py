@@ -20,6 +20,7 @@ from deformer.tables.columns import Cells, Column
 from deformer.tables.limits import check_copies
 from deformer.tables.summary import summary
 from deformer.tables.writing import as_text
+from deformer.training.job import check_no_strays
 
 Estimate = Literal["median", "mean"]
 DRAW = "draw"
@@ -109,6 +110,7 @@ class FrameModel(ABC):
         """This replaces a table's model that was saved in the same way, and no other."""
         if (saved := storage.read_model(folder)) and (find_job_file(folder).exists() or not saved[0].table):
             raise DeformerError(f"{folder} holds a job's model, which would be lost: choose another folder")
+        check_no_strays(folder)
         table = self.description.model_copy(update=described).model_dump(mode="json")
         storage.save(folder, self.model, self.spec.model_copy(update={"table": table}))
         write_json(folder / RESULTS, self.results)

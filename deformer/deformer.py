@@ -179,7 +179,7 @@ class SeriesModel(Model):
         """Predict `x[asked]` from the other cells of (batch, hours, variables) that are not NaN."""
         raise NotImplementedError
 
-    def losses(self, x: Tensor, hidden: Tensor, share: Tensor | None = None) -> Tensor:
+    def losses(self, x: Tensor, hidden: Tensor, share: Tensor) -> Tensor:
         """The quantile loss of each hidden cell; for a tuned model, of a random `share` of them."""
         return self(x, hidden).pinball(x[hidden])
 

@@ -15,11 +15,10 @@ from PIL import Image
 from deformer import storage
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError, tell
-from deformer.files import atomic_write
+from deformer.files import METRICS, atomic_write
 from deformer.images.fitting import load_images
 from deformer.inference import Predictor
 from deformer.settings import ModelSpec
-from deformer.training.checkpoints import METRICS
 from deformer.training.job import Job
 from deformer.training.report import logging_to
 

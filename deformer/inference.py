@@ -28,8 +28,8 @@ def published_orders(cells: int, count: int = 10) -> Tensor:
     return torch.from_numpy(np.stack(orders))
 
 
-def random_orders(examples: int, cells: int, device: torch.device | None = None) -> Tensor:
-    return torch.rand(examples, cells, device=device).argsort(dim=1)
+def random_orders(examples: int, cells: int) -> Tensor:
+    return torch.rand(examples, cells).argsort(dim=1)
 
 
 @contextmanager

@@ -65,10 +65,8 @@ class TunedSeries(SeriesModel):
         forwards = asked.new_zeros(len(x))
         return Quantiles(torch.cat([self._quantiles(x, asked, way) for way in (forwards, ~forwards)]).mean(0))
 
-    def losses(self, x: Tensor, hidden: Tensor, share: Tensor | None = None) -> Tensor:
+    def losses(self, x: Tensor, hidden: Tensor, share: Tensor) -> Tensor:
         """Each member learns on its own, from a share of the hidden cells if there are many."""
-        if share is None:
-            share = self.spec.settings.cells_per_example * len(x) / hidden.sum()
         asked, backwards = _lesson(hidden, share)
         predicted = self._quantiles(x.masked_fill(hidden, torch.nan), asked, backwards)
         return Quantiles(predicted).pinball(x[asked]).mean(0)

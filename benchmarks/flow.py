@@ -16,7 +16,7 @@ import torch
 import zuko
 
 from deformer import datasets, reproduce
-from deformer.training.tasks import eval_subset
+from deformer.training.base_task import eval_subset
 
 EXAMPLES = 50_000
 # Transforms, hidden width, spline bins, batch size, rate, and what the data is divided by: zuko's splines

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from deformer import companions
+from deformer.companions.cli import add_commands
 from deformer.errors import DeformerError, plain_errors
 
 if TYPE_CHECKING:
@@ -63,7 +65,8 @@ def reproduce(
         typer.Argument(
             metavar="NAME",
             help="digits, mnist, cifar10, power, power-ardm, gas, physionet, one of the Twenty Datasets, "
-            "twenty (all of those) or paper (the paper's table).",
+            "twenty (all of those) or paper (the paper's table). For the companion systems: "
+            f"{', '.join(companions.BENCHMARKS)}.",
         ),
     ],
     minutes: Annotated[float | None, typer.Option(min=0.001, help="The training budget of each job.")] = None,
@@ -76,10 +79,16 @@ def reproduce(
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The job's folder.")] = None,
 ) -> None:
     """Train on a benchmark, and print the result beside the published ones."""
-    from deformer.reproduce import reproduce
+    from deformer.recipes import check_name
 
     keys = {"fold": fold, "missing_ratio": missing_ratio, "eval_examples": examples}
-    reproduce(name, recipe, minutes, out, {key: value for key, value in keys.items() if value is not None})
+    name, given = name.lower(), {key: value for key, value in keys.items() if value is not None}
+    check_name(name, given, companions.BENCHMARKS)
+    if name in companions.BENCHMARKS:
+        from deformer.companions.reproduce import reproduce
+    else:
+        from deformer.reproduce import reproduce
+    reproduce(name, recipe, minutes, out, given)
 
 
 @app.command()
@@ -314,6 +323,9 @@ def jobs(
     from deformer.training.listing import listing
 
     print(listing(folder))
+
+
+add_commands(app)
 
 
 def main() -> None:

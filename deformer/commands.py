@@ -18,8 +18,8 @@ from deformer.files import atomic_write, check_has_folder, check_not_input, expe
 from deformer.inference import Predictor
 from deformer.metrics import likelihood_scores, nll_by_example, series_scores
 from deformer.settings import ModelSpec
+from deformer.training.base_task import eval_subset
 from deformer.training.job import Job
-from deformer.training.tasks import eval_subset
 
 
 def find_model(model: Path) -> Path:

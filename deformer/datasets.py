@@ -55,6 +55,8 @@ class Dataset:
     # A user's table only: its values are places on these scales, and `table` says how it was read.
     scales: tuple[Scale, ...] = ()
     table: dict[str, Any] = field(default_factory=dict)
+    # Where examples vary in length, the splits hold only their places in these arrays.
+    streams: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,8 +73,8 @@ class Dataset:
     def digest(self) -> str:
         """Tells a resumed job whether it still has the data that it began with."""
         digest = hashlib.sha256()
-        for split in SPLITS:
-            digest.update(np.ascontiguousarray(getattr(self, split)).data)
+        for array in (self.train, self.valid, self.test, *self.streams.values()):
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
 

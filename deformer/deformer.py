@@ -22,22 +22,17 @@ from deformer.encoder import Encoder, take
 from deformer.heads import MIN_DEVIATION, DiscreteHead, LinearHead, MixtureHead, PointHead
 from deformer.precision import float32
 from deformer.settings import ModelSpec
+from deformer.trainable import Trainable
 
 
-class Model(nn.Module):
+class Model(Trainable):
+    spec: ModelSpec
+
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
-        self.spec, self.n_cells = spec, math.prod(spec.shape)
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
-
-    def prepare(self, train: Tensor) -> None:
-        """Take whatever fixed statistics the model needs from the training examples."""
+        super().__init__(spec)
+        self.n_cells = math.prod(spec.shape)
 
     def matrices(self) -> list[Tensor]:
-        """The hidden layers' weights, which Muon may train. Embeddings and heads need Adam."""
         encoders = (module for module in self.modules() if isinstance(module, Encoder))
         return [
             parameter for encoder in encoders for parameter in encoder.parameters() if parameter.ndim == 2

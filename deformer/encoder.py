@@ -30,16 +30,10 @@ class Layer(nn.TransformerEncoderLayer):
     The paper's layers are post-norm. Tuned ones are pre-norm, and may go without attention.
     """
 
-    def __init__(self, settings: ModelSettings, attends: bool) -> None:
-        super().__init__(
-            settings.d_model,
-            settings.nhead,
-            settings.dim_feedforward,
-            settings.dropout,
-            activation=F.relu_,
-            batch_first=True,
-            norm_first=settings.recipe == "tuned",
-        )
+    def __init__(
+        self, width: int, heads: int, hidden: int, dropout: float, norm_first: bool, attends: bool = True
+    ) -> None:
+        super().__init__(width, heads, hidden, dropout, F.relu_, batch_first=True, norm_first=norm_first)
         self.attends = attends
         if not attends:
             del self.self_attn, self.norm1, self.dropout1
@@ -100,7 +94,10 @@ class Encoder(nn.TransformerEncoder):
     def __init__(self, settings: ModelSettings) -> None:
         tuned = settings.recipe == "tuned"
         attending = settings.attention_layers if tuned else settings.num_layers
-        layers = [Layer(settings, index < attending) for index in range(settings.num_layers)]
+        sizes = settings.d_model, settings.nhead, settings.dim_feedforward, settings.dropout
+        layers = [
+            Layer(*sizes, norm_first=tuned, attends=index < attending) for index in range(settings.num_layers)
+        ]
         super().__init__(layers[0], 0, enable_nested_tensor=False)
         self.layers.extend(layers)
         self.num_layers, self.attending = len(layers), attending

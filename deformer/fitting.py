@@ -13,7 +13,8 @@ import torch
 
 from deformer import storage
 from deformer.errors import DeformerError
-from deformer.settings import Defaults, Kind, check_job, find_job_file, read_job
+from deformer.schema import find_job_file
+from deformer.settings import Defaults, Kind, check_job, read_job
 from deformer.training.job import Job
 from deformer.training.report import logging_to
 

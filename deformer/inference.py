@@ -14,7 +14,7 @@ from deformer.deformer import DensityModel, Model, SeriesModel
 from deformer.distributions import Quantiles
 from deformer.errors import DeformerError
 from deformer.precision import autocast, batch_values
-from deformer.settings import Precision
+from deformer.schema import Precision
 
 CACHE_BYTES = 2**31
 

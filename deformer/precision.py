@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from deformer.settings import Precision
+from deformer.schema import Precision
 
 
 def has_bfloat16(device: torch.device) -> bool:

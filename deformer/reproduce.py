@@ -1,6 +1,5 @@
 """Run a benchmark as an ordinary job, and print its result beside the published ones."""
 
-import difflib
 import statistics
 import sys
 from contextlib import redirect_stdout
@@ -10,7 +9,6 @@ from typing import Any
 import torch
 
 from deformer import datasets, recipes, storage
-from deformer.errors import DeformerError
 from deformer.files import experiments_dir
 from deformer.precision import has_bfloat16
 from deformer.recipes import BENCHMARKS, GROUPS
@@ -29,24 +27,11 @@ def reproduce(
     name: str, recipe: str, minutes: float | None, out: Path | None, options: dict[str, Any]
 ) -> None:
     """`options` are `train` keys that override the recipe's. The log goes to standard error."""
-    names = GROUPS.get(name.lower(), (name.lower(),))
-    if names[0] not in BENCHMARKS:
-        close = difflib.get_close_matches(name.lower(), [*BENCHMARKS, *GROUPS], n=1)
-        hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join([*GROUPS, *BENCHMARKS])}"
-        raise DeformerError(f"there is no benchmark {name!r}: {hint}")
-    if "physionet" not in names and options.keys() & {"fold", "missing_ratio"}:
-        raise DeformerError("--fold and --missing-ratio apply only to physionet")
-
+    names = GROUPS.get(name, (name,))
     ensembles = []
     for each in names:
         keys = {k: v for k, v in options.items() if each == "physionet" or k not in ("fold", "missing_ratio")}
-        words = [
-            each,
-            recipe,
-            *([f"{minutes:g}min"] if minutes else []),
-            *(f"{k}{v}" for k, v in keys.items()),
-        ]
-        folder = experiments_dir() / "-".join(words) if out is None else out / each if len(names) > 1 else out
+        folder = out / each if out and len(names) > 1 else out or default_folder(each, recipe, minutes, keys)
         with redirect_stdout(sys.stderr):
             results = run(each, write_job(each, recipe, minutes, keys, folder))
         print("\n".join(comparison(each, results, folder)), end="\n\n", flush=True)
@@ -59,6 +44,11 @@ def reproduce(
             f"Mean nll_ensemble {statistics.mean(ensembles):.2f}, against {statistics.mean(theirs):.2f} for "
             f"ID-SPN, a single model; at or below it on {wins} of {len(names)}."
         )
+
+
+def default_folder(name: str, recipe: str, minutes: float | None, keys: dict[str, Any]) -> Path:
+    budget = [f"{minutes:g}min"] if minutes else []
+    return experiments_dir() / "-".join([name, recipe, *budget, *(f"{k}{v}" for k, v in keys.items())])
 
 
 def device_speed() -> float:
@@ -93,10 +83,10 @@ def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
     lines = [
         f"{name}: {results['train_seconds'] / 60:.1f} minutes on {hardware['name']}; the job is {folder}"
     ]
-    key = f"physionet {protocol['missing_ratio']:g}" if name == "physionet" else BENCHMARKS[name].dataset
+    key = f"physionet {protocol['missing_ratio']:g}" if name == "physionet" else protocol["dataset"]
     published = recipes.read("published").get(key, {})
     scores = dict.fromkeys(
-        [*results["standard_errors"], *(["bits_per_dim"] if "bits_per_dim" in test else [])]
+        [*results["standard_errors"], *(k for k in (*published, "bits_per_dim") if k in test)]
     )
     for score in scores:
         error = f" +/- {results['standard_errors'][score]:.4f}" if score in results["standard_errors"] else ""
@@ -105,7 +95,10 @@ def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
             lines += [f"    {value:9g}  {source}" for source, value in published.get(score, {}).items()]
 
     if results["eval_precision"] != "float32":
-        lines.append("  The test ran in bfloat16; `deformer score` repeats it in float32.")
+        repeat = "; `deformer score` repeats it in float32" * (name in BENCHMARKS)
+        lines.append(f"  The test ran in bfloat16{repeat}.")
+    if "note" in protocol:
+        lines.append(f"  {protocol['note']}")
     if protocol.get("subset"):
         lines.append("  This is a smoke run on a subset of the data, not a result.")
     if protocol.get("reconstruction"):

@@ -4,7 +4,7 @@ import json
 import math
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import pydantic
 import torch
@@ -14,7 +14,8 @@ from deformer.deformer import DEformer, DEformerCSDI, DEformerTabular, DEformerT
 from deformer.errors import DeformerError
 from deformer.files import atomic_write
 from deformer.inference import Predictor, seeded
-from deformer.settings import FORMAT_VERSION, Kind, ModelSpec, find_job_file, read_job
+from deformer.schema import FORMAT_VERSION, BaseSpec, find_job_file
+from deformer.settings import Kind, ModelSpec, read_job
 from deformer.timelines.model import TunedTimeline
 from deformer.tuned import TunedImage, TunedTabular
 from deformer.tuned_anchored import AnchoredImage
@@ -24,6 +25,7 @@ from deformer.tuned_series import TunedSeries
 WEIGHTS, SPEC = "best_params.pth", "model.json"
 ORIGINAL_CSDI_WEIGHTS = "csdi_best_params.pth"
 Weights = dict[str, Tensor]
+Spec = TypeVar("Spec", bound=BaseSpec)
 
 MODELS: dict[tuple[str, Kind], type[Model]] = {
     ("paper", "image"): DEformer,
@@ -71,7 +73,7 @@ def save(folder: Path, model: Model, spec: ModelSpec) -> None:
         write_weights(folder, model)
 
 
-def write_weights(folder: Path, model: Model) -> None:
+def write_weights(folder: Path, model: torch.nn.Module) -> None:
     write_tensors(folder / WEIGHTS, {name: tensor.cpu() for name, tensor in model.state_dict().items()})
 
 
@@ -86,24 +88,32 @@ def read_model(folder: Path) -> tuple[ModelSpec, Weights] | None:
     path = weights_file(folder)
     if path is None:
         return None
-    weights = read_tensors(path)
-    if not all(isinstance(value, Tensor) for value in weights.values()):
-        raise DeformerError(f"{path} is not a plain state_dict")
+    weights, mask = read_weights(path)
     # Only the original stores its mask, so the mask outranks a description of some other weights.
-    mask = weights.pop("mask", None)
     if mask is None and path.name == WEIGHTS and (folder / SPEC).exists():
-        return _read_spec(folder / SPEC), weights
+        return read_spec(folder, ModelSpec), weights
     return _describe_original(path, weights, mask), weights
 
 
-def _read_spec(path: Path) -> ModelSpec:
+def read_weights(path: Path) -> tuple[Weights, Tensor | None]:
+    """And the attention mask, which the original stores among them."""
+    weights = read_tensors(path)
+    if not all(isinstance(value, Tensor) for value in weights.values()):
+        raise DeformerError(f"{path} is not a plain state_dict")
+    return weights, weights.pop("mask", None)
+
+
+def read_spec(folder: Path, schema: type[Spec]) -> Spec:
+    path, kinds = folder / SPEC, get_args(schema.model_fields["kind"].annotation)
     try:
         fields = json.loads(path.read_bytes())
         newer = fields["format_version"] > FORMAT_VERSION
-        if not newer:
-            return ModelSpec.model_validate(fields)
+        if not newer and fields["kind"] in kinds:
+            return schema.model_validate(fields)
     except (pydantic.ValidationError, ValueError, KeyError, TypeError):
         raise DeformerError(f"{path} is damaged: it does not describe a model") from None
+    if not newer:
+        raise DeformerError(f"{folder} holds a model of kind {fields['kind']}, not {' or '.join(kinds)}")
     raise DeformerError(
         f"{path} has format version {fields['format_version']}, and this release reads up to "
         f"{FORMAT_VERSION}: upgrade deformer"

@@ -94,6 +94,7 @@ def test_the_papers_table_runs_all_four_and_labels_its_figures(job, capsys, monk
 )
 def test_bad_requests_are_refused_before_anything_is_written(job, name, options, message):
     with pytest.raises(DeformerError, match=message):
+        recipes.check_name(name, options, ())
         reproduce(name, "tuned", None, job, options)
     assert not list(job.iterdir())
 

@@ -4,7 +4,8 @@ import pytest
 
 from deformer.errors import DeformerError
 from deformer.files import data_dir, experiments_dir
-from deformer.settings import find_job_file, read_job
+from deformer.schema import find_job_file
+from deformer.settings import read_job
 
 JOB = """\
 train:

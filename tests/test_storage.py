@@ -10,7 +10,7 @@ from helpers import KINDS, as_original, best_weights, made_up, run, same
 import deformer
 from deformer.errors import DeformerError
 from deformer.files import atomic_write
-from deformer.settings import FORMAT_VERSION
+from deformer.schema import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -16,8 +16,8 @@ from deformer.images.pictures import Picture, PictureImages
 from deformer.images.reading import add_mask, read_images
 from deformer.images.values import Images, to_bytes
 from deformer.inference import Predictor
-from deformer.settings import find_job_file
-from deformer.training.job import check_no_strays
+from deformer.schema import find_job_file
+from deformer.training.base_job import check_no_strays
 
 CHUNK_VALUES = 2**23  # Scored at a time: as floats, with their orders, images take many times their bytes.
 

@@ -1,6 +1,8 @@
 """The job files behind `deformer reproduce`, and how they are fitted to a device and a budget."""
 
+import difflib
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import yaml
 
 from deformer.datasets import TWENTY
+from deformer.errors import DeformerError
 from deformer.settings import Kind
 
 
@@ -30,6 +33,16 @@ BENCHMARKS = {
     "physionet": Benchmark("csdi", "physionet", "physionet", "physionet", 799),
 } | {name: Benchmark("tabular", name, "twenty", "power", 32) for name in TWENTY}
 GROUPS = {"twenty": TWENTY, "paper": ("mnist", "power", "power-ardm", "physionet")}
+
+
+def check_name(name: str, options: Collection[str], other_names: Iterable[str]) -> None:
+    names = [*GROUPS, *BENCHMARKS, *other_names]
+    if name not in names:
+        close = difflib.get_close_matches(name, names, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
+        raise DeformerError(f"there is no benchmark {name!r}: {hint}")
+    if "physionet" not in GROUPS.get(name, (name,)) and {"fold", "missing_ratio"} & {*options}:
+        raise DeformerError("--fold and --missing-ratio apply only to physionet")
 
 
 def text(path: str) -> str:

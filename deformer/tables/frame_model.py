@@ -15,12 +15,13 @@ from deformer.deformer import Model
 from deformer.errors import DeformerError
 from deformer.files import RESULTS, write_json
 from deformer.scales import Scale
-from deformer.settings import Reading, Section, find_job_file
+from deformer.schema import Section, find_job_file
+from deformer.settings import Reading
 from deformer.tables.columns import Cells, Column
 from deformer.tables.limits import check_copies
 from deformer.tables.summary import summary
 from deformer.tables.writing import as_text
-from deformer.training.job import check_no_strays
+from deformer.training.base_job import check_no_strays
 
 Estimate = Literal["median", "mean"]
 DRAW = "draw"

@@ -16,12 +16,12 @@ from pathlib import Path
 from typing import Any
 
 from deformer import storage
-from deformer.deformer import Model
 from deformer.errors import DeformerError
 from deformer.files import CHECKPOINT, METRICS, RESULTS, atomic_write, write_json, writing
-from deformer.settings import FORMAT_VERSION
+from deformer.schema import FORMAT_VERSION
+from deformer.trainable import Trainable
+from deformer.training.base_job import BaseJob
 from deformer.training.curves import Curves
-from deformer.training.job import Job
 from deformer.training.optimizers import Optimizer
 from deformer.training.report import say
 from deformer.training.schedule import MAX_CUTS, Progress
@@ -31,7 +31,7 @@ VALIDATION_KEYS = {"eval_examples", "valid_examples", "eval_precision"}
 
 
 class Checkpoints:
-    def __init__(self, job: Job, model: Model, optimizer: Optimizer, data_digest: str) -> None:
+    def __init__(self, job: BaseJob[Any], model: Trainable, optimizer: Optimizer, data_digest: str) -> None:
         self.job, self.folder, self.model, self.optimizer = job, job.folder, model, optimizer
         self.data_digest, self.results_file = data_digest, job.folder / RESULTS
         self.processes = job.processes
@@ -115,10 +115,9 @@ class Checkpoints:
                 self.results_file.unlink(missing_ok=True)
 
     def _load_best(self) -> None:
-        saved = storage.read_model(self.folder)
-        if saved is None:
+        if (path := storage.weights_file(self.folder)) is None:
             raise self._best_is_gone()
-        storage.load_weights(self.model, saved[1], self.folder)
+        storage.load_weights(self.model, storage.read_weights(path)[0], self.folder)
 
     def record(self, progress: Progress, **metrics: float) -> None:
         if not self.processes.leads:

@@ -11,10 +11,10 @@ from deformer.draws import Part, drawing_for
 from deformer.errors import DeformerError
 from deformer.inference import reseed
 from deformer.precision import autocast
+from deformer.training.base_task import BaseTask, Loss
 from deformer.training.distributed import Ranks
 from deformer.training.memory import out_of_memory
 from deformer.training.processes import Processes
-from deformer.training.tasks import Loss, Task
 
 
 def derived_seed(*sources: int) -> int:
@@ -24,7 +24,7 @@ def derived_seed(*sources: int) -> int:
 class Objective(nn.Module):
     """A task's loss as the module that DistributedDataParallel wants. It has no buffers to send each step."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: BaseTask) -> None:
         super().__init__()
         self.weights = nn.ParameterList(task.model.parameters())
         self.compiled = task.settings.compile
@@ -43,7 +43,7 @@ class Objective(nn.Module):
 
 
 class Gradients:
-    def __init__(self, task: Task, processes: Processes) -> None:
+    def __init__(self, task: BaseTask, processes: Processes) -> None:
         self.task, self.processes = task, processes
         self.precision = task.model.spec.safe_precision(task.settings.precision)
         self.objective: nn.Module = Objective(task)

@@ -15,22 +15,22 @@ from tqdm import tqdm
 from deformer.inference import seeded
 from deformer.precision import dtype_name
 from deformer.training import report
+from deformer.training.base_job import BaseJob
+from deformer.training.base_task import BaseTask
 from deformer.training.checkpoints import VALIDATION_KEYS, Checkpoints, diverged
 from deformer.training.gradients import Gradients, derived_seed
-from deformer.training.job import Job
 from deformer.training.memory import out_of_memory, send
 from deformer.training.optimizers import Optimizer
 from deformer.training.processes import Processes
 from deformer.training.report import duration, say
 from deformer.training.schedule import Schedule
 from deformer.training.signals import Interrupted, Signals
-from deformer.training.tasks import Task
 
 T = TypeVar("T")
 PROGRESS_SECONDS = 60  # Between plain progress lines, where there is no terminal.
 
 
-def train(job: Job, task: Task) -> dict[str, Any]:
+def train(job: BaseJob[Any], task: BaseTask) -> dict[str, Any]:
     """Run a job to its end, or from where it left off. Returns what `results.json` holds.
 
     The task's model is left with the best weights. A termination signal saves the state and exits.
@@ -53,7 +53,7 @@ def train(job: Job, task: Task) -> dict[str, Any]:
 class Loop:
     """Every process runs it, and all take the same turns: they share the leader's clock, and any signal."""
 
-    def __init__(self, job: Job, task: Task, signals: Signals) -> None:
+    def __init__(self, job: BaseJob[Any], task: BaseTask, signals: Signals) -> None:
         self.job, self.task, self.signals, self.settings = job, task, signals, job.settings.train
         self.processes = job.processes
         self.optimizer = Optimizer(list(task.model.parameters()), task.model.matrices(), self.settings)
@@ -244,7 +244,7 @@ class Loop:
             asked = os.environ.get("CUDA_VISIBLE_DEVICES")
             wanted = f" (GPU {asked} was asked for)" if asked else ""
             say(f"No CUDA device{wanted}: training on the CPU, {how}.")
-        if self.task.train_data.device.type != device.type:
+        if self.task.too_large:
             say("The training data is too large for the GPU, and goes there batch by batch.")
         if self.settings.batch_size < count:
             say(
@@ -291,8 +291,7 @@ class Loop:
         data_pass = self.progress.data_pass
         if self.shuffled is None or self.shuffled[0] != data_pass:
             generator = torch.Generator().manual_seed(derived_seed(self.settings.seed, 0, data_pass))
-            order = torch.randperm(len(self.task.train_data), generator=generator)
-            self.shuffled = data_pass, send(order, self.task.train_data.device)
+            self.shuffled = data_pass, send(self.task.shuffled(generator), self.task.train_data.device)
         return self.shuffled[1]
 
 

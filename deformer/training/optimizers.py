@@ -1,4 +1,4 @@
-"""The paper's Adam, and Muon for the matrices of the tuned recipe.
+"""The paper's Adam, Muon for the matrices of the tuned recipe, and plain SGD.
 
 This is torch's fused Adam without the torch.optim classes, which import the whole compiler: that costs a
 job over a second and 150 MB. torch's Muon also insists on bfloat16, which many laptops only emulate.
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from deformer.precision import has_bfloat16
-from deformer.settings import TrainSettings
+from deformer.schema import LoopSettings
 
 MUON_MOMENTUM = 0.9
 State = list[dict[str, Tensor]]  # For each parameter; Adam's names are those of torch.optim.Adam.
@@ -20,12 +20,15 @@ State = list[dict[str, Tensor]]  # For each parameter; Adam's names are those of
 class Optimizer:
     """With `optimizer: muon`, Muon takes the `matrices`, and only they decay. Adam takes the rest."""
 
-    def __init__(self, parameters: list[Tensor], matrices: list[Tensor], settings: TrainSettings) -> None:
+    def __init__(self, parameters: list[Tensor], matrices: list[Tensor], settings: LoopSettings) -> None:
         self.parameters, self.weight_decay = parameters, settings.weight_decay
         muon = {id(matrix) for matrix in matrices} if settings.optimizer == "muon" else set()
-        self.beta2, self.adam_decay = (0.99, 0.0) if muon else (0.999, settings.weight_decay)
+        beta2, self.adam_decay = (0.99, 0.0) if muon else (0.999, settings.weight_decay)
+        self.beta2, self.eps, self.clip = settings.adam_beta2 or beta2, settings.adam_eps, settings.clip
         self.state: State = [
-            {"velocity": torch.zeros_like(p)}
+            {}
+            if settings.optimizer == "sgd"
+            else {"velocity": torch.zeros_like(p)}
             if id(p) in muon
             else {"step": p.new_zeros(()), "exp_avg": torch.zeros_like(p), "exp_avg_sq": torch.zeros_like(p)}
             for p in parameters
@@ -47,11 +50,15 @@ class Optimizer:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients, and clear them."""
+        if self.clip:
+            torch.nn.utils.clip_grad_norm_(self.parameters, self.clip)
         live = [
             (p, p.grad, s) for p, s in zip(self.parameters, self.state, strict=True) if p.grad is not None
         ]
         self._adam([each for each in live if "step" in each[2]], rate)
         self._muon([each for each in live if "velocity" in each[2]], rate)
+        for parameter, gradient, _ in (each for each in live if not each[2]):
+            parameter.mul_(1 - rate * self.weight_decay).add_(gradient, alpha=-rate)
         for parameter in self.parameters:
             parameter.grad = None
 
@@ -69,7 +76,7 @@ class Optimizer:
             beta2=self.beta2,
             lr=rate,
             weight_decay=self.adam_decay,
-            eps=1e-8,
+            eps=self.eps,
             maximize=False,
         )
 

@@ -3,11 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from deformer.settings import TrainSettings
+from deformer.schema import LoopSettings
 
 MAX_CUTS = 3
 STALE_EPOCHS_WITHOUT_PATIENCE = 20
-WARMUP_STEPS = 20
 DECAYING_SHARE = 0.8  # Of the budget, under the linear schedule.
 
 
@@ -36,7 +35,7 @@ class Progress:
 
 
 class Schedule:
-    def __init__(self, settings: TrainSettings, examples: int) -> None:
+    def __init__(self, settings: LoopSettings, examples: int) -> None:
         self.settings = settings
         self.epoch_steps = settings.epoch_steps or math.ceil(examples / settings.batch_size)
 
@@ -57,12 +56,11 @@ class Schedule:
     def rate(self, progress: Progress) -> float:
         if self.settings.schedule == "plateau":
             return self.settings.learning_rate * 0.1**progress.rate_cuts
+        warmth = (progress.step + 1) / self.settings.warmup_steps
+        if self.settings.schedule == "warmup":  # Vaswani et al. (2017), with `learning_rate` as its peak.
+            return self.settings.learning_rate * min(warmth, warmth**-0.5)
         left = max(1 - max(self._budgets(progress).values()), 0)
-        return (
-            self.settings.learning_rate
-            * min((progress.step + 1) / WARMUP_STEPS, 1)
-            * min(left / DECAYING_SHARE, 1)
-        )
+        return self.settings.learning_rate * min(warmth, 1) * min(left / DECAYING_SHARE, 1)
 
     def count_epoch(self, progress: Progress, improved: bool) -> bool:
         """Apply the plateau rule after a whole epoch's validation, and say whether it cut the rate."""
@@ -78,7 +76,8 @@ class Schedule:
             if share >= 1:
                 return f"reached train.{key} ({getattr(self.settings, key):.12g})"
         patience = self.settings.patience or STALE_EPOCHS_WITHOUT_PATIENCE
-        at_lowest_rate = progress.rate_cuts >= MAX_CUTS or not self.settings.patience
+        cuts_rate = self.settings.patience and self.settings.schedule == "plateau"
+        at_lowest_rate = progress.rate_cuts >= MAX_CUTS or not cuts_rate
         if not self.settings.has_budget and at_lowest_rate and progress.stale_epochs >= patience:
             return f"a plateau, with no better validation loss in {patience} epochs at the lowest rate"
         return None

@@ -14,7 +14,8 @@ from deformer.factors import GROUPS, by_group
 from deformer.inference import seeded
 from deformer.precision import fixed_shapes
 from deformer.settings import TrainSettings
-from deformer.training.tasks import EVAL_SEED, Loss, Task, TestReport
+from deformer.training.base_task import EVAL_SEED, Loss, TestReport
+from deformer.training.tasks import Task
 from deformer.tuned_mixed import TunedMixed
 
 HELD_OUT = 512  # Rows, at most, for each member.

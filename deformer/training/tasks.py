@@ -1,9 +1,6 @@
-"""What the loop needs to know of a model and its data: a loss, a validation score and a test."""
+"""The DEformer's tasks on the benchmarks."""
 
 import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,63 +14,19 @@ from deformer.inference import Predictor, published_orders, random_orders, seede
 from deformer.metrics import likelihood_scores, series_scores
 from deformer.precision import fixed_shapes
 from deformer.settings import TrainSettings
-from deformer.storage import default_device
-from deformer.training.memory import fits, out_of_memory, send
-from deformer.training.processes import Processes
-
-EVAL_SEED = 2010  # Not the job's seed, so that all jobs are scored on the same examples and orders.
-Loss = tuple[Tensor, int | Tensor]
+from deformer.training.base_task import EVAL_SEED, BaseTask, Loss, TestReport
+from deformer.training.memory import send
 
 
-@dataclass
-class TestReport:
-    loss: float  # In the units of the log.
-    scores: dict[str, Any]
-    standard_errors: dict[str, float]
+class Task(BaseTask):
+    """A task for one of the DEformer's models."""
 
-
-def eval_subset(examples: int, limit: int | None) -> np.ndarray:
-    """A random subset, because a split may be sorted: MNIST's test images are, by digit."""
-    return np.sort(np.random.RandomState(EVAL_SEED).permutation(examples)[:limit])
-
-
-class Task(ABC):
-    """A task need not know of other processes: each gets a share of the batch, and all validate and test.
-
-    To save time there, score only `processes.share` of the examples, and `gather` the results.
-    """
-
-    test_passes = 1  # Over the test examples, for the estimate of its duration.
-    processes = Processes()  # The loop puts the job's here while it runs.
+    model: Model
+    settings: TrainSettings
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
-        self.data, self.settings, self.device = data, settings, default_device()
-        model.prepare(torch.from_numpy(data.train))
-        with out_of_memory("for the weights: choose a freer GPU, or smaller sizes under `model`"):
-            self.model = model.to(self.device)
-        train = torch.from_numpy(data.train)
-        self.train_data = train.to(self.device) if fits(train, self.device) else train
+        super().__init__(model, data, settings)
         self.predictor = Predictor(model, settings.eval_precision)
-        self.valid_rows = eval_subset(len(data.valid), settings.valid_examples or settings.eval_examples)
-        self.test_rows = eval_subset(len(data.test), settings.eval_examples)
-
-    def examples(self, rows: Tensor) -> Tensor:
-        """On the device, even if `train_data` was too large to go there."""
-        return send(self.train_data[rows], self.device)
-
-    @abstractmethod
-    def loss(self, rows: Tensor) -> Loss:
-        """The summed loss of these training examples, and the number of terms in the sum.
-
-        A count that depends on the data should stay a tensor, because reading it would stall a GPU.
-        """
-
-    @abstractmethod
-    def validate(self, limit: int | None = None) -> float:
-        """The mean loss of the validation examples, or of the first `limit`. It must not vary by call."""
-
-    @abstractmethod
-    def test(self) -> TestReport: ...
 
 
 class DensityTask(Task):

@@ -13,7 +13,8 @@ from deformer.timelines.curves import LEVELS, MIDDLE, Curves, levels_on
 from deformer.timelines.holes import Holes
 from deformer.timelines.model import Prediction, TunedTimeline
 from deformer.timelines.predictions import batch_size
-from deformer.training.tasks import EVAL_SEED, Task, TestReport
+from deformer.training.base_task import EVAL_SEED, TestReport
+from deformer.training.tasks import Task
 
 HELD_OUT_CELLS = 30_000  # About; they are still seen as neighbours.
 VALIDATION_CELLS = 12_000

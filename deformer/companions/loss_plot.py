@@ -1,0 +1,14 @@
+"""A job's training and validation losses, as a picture."""
+
+from pathlib import Path
+
+from deformer.errors import DeformerError
+from deformer.figures import learning_curve, write_png
+from deformer.files import METRICS
+
+
+def draw_losses(folder: Path, out: Path | None = None) -> Path:
+    """Write a PNG, by default `learning_curve.png` in the job's folder, and return its path."""
+    if (figure := learning_curve(folder / METRICS, "loss")) is None:
+        raise DeformerError(f"there is nothing to draw: {folder} has no losses in {METRICS}")
+    return write_png(out or folder / "learning_curve.png", figure)

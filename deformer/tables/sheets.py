@@ -1,9 +1,7 @@
 """Users' table files: read one, and write it back with other cells or in another format."""
 
 import gzip
-import io
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 import pandas as pd
 
+from deformer.decoding import read_bytes
 from deformer.errors import DeformerError
 from deformer.files import atomic_write, check_has_folder
 from deformer.settings import Reading
@@ -65,7 +64,7 @@ class Sheet:
 def read_sheet(path: Path, reading: Reading = DETECT, names: Sequence[str] = ()) -> Sheet:
     """Read delimited text, Parquet or xlsx. A fitted model's column `names` help to find the header."""
     try:
-        data = _read_bytes(path)
+        data = read_bytes(path, limits.check_bytes)
         if path.suffix.lower() in UNSUPPORTED:
             raise DeformerError("this format is not read: save the table as CSV, Parquet or xlsx")
         if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or _format(path) == "parquet"):
@@ -83,24 +82,6 @@ def read_sheet(path: Path, reading: Reading = DETECT, names: Sequence[str] = ())
         return Sheet(path, TextFile(data, reading, names), "text", reading)
     except DeformerError as error:
         raise DeformerError(f"cannot read {path}: {error}") from None
-
-
-def _read_bytes(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            limits.check_bytes(path.stat().st_size)
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            buffer = io.BytesIO()
-            while block := stream.read(1 << 24):
-                limits.check_bytes(buffer.tell() + len(block))
-                buffer.write(block)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise DeformerError(f"it is not a whole gzip file ({error})") from None
-    except OSError as error:
-        raise DeformerError(error.strerror or str(error)) from None
-    if not buffer.tell():
-        raise DeformerError("it is empty")
-    return buffer.getvalue()
 
 
 def write_frame(frame: pd.DataFrame, out: Path | None) -> None:

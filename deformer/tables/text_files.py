@@ -1,18 +1,17 @@
 """Delimited text, kept as its fields and the bytes between them."""
 
 import codecs
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer.utils import identify_sig_or_bom
 
+from deformer.decoding import ENCODINGS, best_reading
 from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.dialects import Fields, sniff
@@ -20,8 +19,6 @@ from deformer.tables.layout import find_layout
 from deformer.tables.limits import check_cells, check_columns
 from deformer.tables.writing import CHUNK_CELLS, TEXT, as_text, changed, join_lines, to_fields
 
-# With more candidates, Western files come back as Polish (£ as Ł) or Japanese (°C).
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252"]
 _CP932_PAIR = re.compile(rb"[\x81-\x9f\xe0-\xfc].")
 
 
@@ -60,10 +57,7 @@ class TextFile:
             candidates = [codecs.lookup(encoding).name.removesuffix("-sig")] if encoding else ENCODINGS
         except LookupError:
             raise DeformerError(f"--encoding {encoding} is not a known encoding") from None
-        # Tables are not prose: none is too messy, and valid UTF-8 beats a guess that reads better.
-        matches = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=math.inf)
-        match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-        if match is None or _is_garbled(str(match), data):
+        if (match := best_reading(data, candidates)) is None:
             expected = encoding or "UTF-8, UTF-16 or Windows-1252"
             raise DeformerError(
                 f"it is not {expected} text: if it is other text, give its --encoding, such as "
@@ -171,14 +165,6 @@ class TextFile:
         cells = [cell.strip() for cell in fields[self.layout.start :][:20].to_pylist() if cell]
         plain = [cell for cell in cells if cell and self.dialect.separator not in cell]
         return 2 * sum(cell.startswith(self.dialect.quote) for cell in plain) > len(plain)
-
-
-def _is_garbled(text: str, data: bytes) -> bool:
-    """Some exports pad their fields with NULs, but hardly any text has the other control codes."""
-    if re.search(rb"[\r\n]", data) and not re.search(r"[\r\n]", text):
-        return True  # Almost any bytes pass for UTF-16, but then they lose their line ends.
-    text = text[:2000]
-    return 50 * len(re.findall("[\1-\x08\x0e-\x19]", text)) > len(text) or text.startswith("\0")
 
 
 def _spans(data: bytes, starts: np.ndarray, ends: np.ndarray, absent: np.ndarray | None = None) -> pa.Array:

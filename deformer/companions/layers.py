@@ -28,3 +28,13 @@ def with_quick_dropout(layer: Layer, on_attention: float) -> Layer:
         elif isinstance(module, nn.MultiheadAttention):
             module.dropout = on_attention
     return layer
+
+
+def batched_by_length(lengths: Tensor, batch_size: int, generator: torch.Generator) -> Tensor:
+    """A random order in which each batch has examples of similar length, and so little padding."""
+    jitter = 1 + 0.1 * torch.rand(len(lengths), generator=generator)  # Or a batch would never change.
+    order = (lengths * jitter).argsort()
+    # The loop cuts batches in turn, so the short one must stay last.
+    whole = len(order) // batch_size
+    batches = order[: whole * batch_size].view(whole, batch_size)
+    return torch.cat([batches[torch.randperm(whole, generator=generator)].flatten(), order[whole * batch_size :]])

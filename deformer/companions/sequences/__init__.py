@@ -1,0 +1,1 @@
+"""What the R-Transformer trains on: pixels, piano rolls and text."""

@@ -15,8 +15,6 @@ def main() -> None:
         results = deformer.train(job, job.task(model, sequences))
         if job.processes.leads:
             job.report(model, sequences, results)
-    if model.spec.vocabulary:
-        print(f"A sample:\n{job.for_use(model).continue_text('', seed=0)}")
 
 
 if __name__ == "__main__":

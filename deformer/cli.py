@@ -7,7 +7,28 @@ import typer
 
 from deformer import companions
 from deformer.companions.cli import add_commands
+from deformer.companions.sequences.cli import score_text
 from deformer.errors import DeformerError, plain_errors
+from deformer.options import (
+    Array,
+    Categorical,
+    Data,
+    DayFirst,
+    Decimal,
+    Encoding,
+    Header,
+    Id,
+    Ignore,
+    Minutes,
+    Missing,
+    Model,
+    Numeric,
+    Seed,
+    Steps,
+    Time,
+    Value,
+    Variable,
+)
 
 if TYPE_CHECKING:
     from deformer.settings import Reading
@@ -20,42 +41,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Model = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A job folder, or a job's name in $DEFORMER_EXPERIMENTS_DIR.")
-]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The same seed gives the same result.")]
-Data = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA",
-        help="A table (CSV, TSV, gzipped CSV, Parquet, xlsx) or images (a file, a folder, .npy, .npz, .h5).",
-    ),
-]
-Array = Annotated[str | None, typer.Option(metavar="NAME", help="The images' array in a .npz or .h5 file.")]
-Categorical = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read it as a category.")]
-Numeric = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Read it as numbers.")]
-Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Pass it through.")]
-Missing = Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A spelling of a gap, such as -200.")]
-Header = Annotated[bool | None, typer.Option("--header/--no-header", help="Whether a row names the columns.")]
-DayFirst = Annotated[
-    bool | None,
-    typer.Option("--day-first/--month-first", " /--year-first", help="How to read 01/02/2024 and 24-01-31."),
-]
-Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")]
-Encoding = Annotated[str | None, typer.Option(metavar="NAME", help="Of a text file, such as cp1252.")]
-Time = Annotated[
-    list[str] | None, typer.Option(metavar="COLUMN", help="Makes the rows a series. It may be Date,Time.")
-]
-Id = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Tells several series apart.")]
-Variable = Annotated[str | None, typer.Option(metavar="COLUMN", help="What a row of a long file measures.")]
-Value = Annotated[str | None, typer.Option(metavar="COLUMN", help="The measurement in a long file.")]
-Steps = Annotated[
-    int | None, typer.Option(min=1, help="The training budget; by default it follows the size.")
-]
-Minutes = Annotated[
-    float | None, typer.Option(min=0.001, help="A budget in time, which does not repeat exactly.")
-]
 
 
 @app.command()
@@ -187,7 +172,9 @@ def score(
     model: Model,
     data: Annotated[
         Path | None,
-        typer.Argument(metavar="DATA", help="A table or images; for a benchmark's model, a .npy array."),
+        typer.Argument(
+            metavar="DATA", help="A table, images or text; for a benchmark's model, a .npy array."
+        ),
     ] = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="A .csv file.")] = None,
     examples: Annotated[
@@ -210,7 +197,12 @@ def score(
     """Score each example in DATA, or the job's test split."""
     from deformer import ImageModel, Predictor, commands, load
 
-    loaded = load(folder := commands.find_model(model))
+    if companions.kind_of(folder := commands.find_model(model)):
+        _refuse_reading(context)
+        _refuse(context, "the DEformer's models", "examples", "orders", "array")
+        score_text(folder, data, out)
+        return
+    loaded = load(folder)
     if isinstance(loaded, ImageModel) and loaded.reads_as_images(data):
         _refuse_reading(context)
         from deformer.images import commands as images
@@ -309,10 +301,13 @@ def figures(
 ) -> None:
     """Draw the job's figures, and print their paths."""
     from deformer.commands import find_model
+    from deformer.companions.loss_plot import draw_losses
     from deformer.figures import write_figures
 
-    for path in write_figures(find_model(model), out, seed, orders):
-        print(path)
+    if companions.kind_of(folder := find_model(model)):
+        print(draw_losses(folder, out))
+    else:
+        print(*write_figures(folder, out, seed, orders), sep="\n")
 
 
 @app.command()

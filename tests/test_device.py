@@ -17,7 +17,7 @@ import deformer
 from deformer import heads, tuned_mixed
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
-from deformer.training import memory, table_task, tasks
+from deformer.training import base_task, memory, table_task, tasks
 from deformer.training.gradients import Gradients
 from deformer.training.job import Job
 from deformer.training.processes import Processes
@@ -72,7 +72,7 @@ class NoTransfers(TorchDispatchMode):
 def test_a_gradient_needs_no_value_on_the_host(job, monkeypatch, kind, tuned, levels):
     """Tensors on the meta device have no values, so whatever would wait for a GPU fails."""
     importlib.import_module("torch._dynamo")  # Meta kernels load it, and it must not learn the patches below.
-    monkeypatch.setattr(tasks, "default_device", lambda: torch.device("meta"))
+    monkeypatch.setattr(base_task, "default_device", lambda: torch.device("meta"))
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)
     task, rows = make_task(job, kind, tuned, levels), torch.arange(4, device="meta")
@@ -161,7 +161,7 @@ def test_a_deal_in_fixed_shapes_has_a_slot_for_every_token(monkeypatch, cells):
 def test_data_goes_to_a_gpu_only_if_it_leaves_room(job, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 8000))
     assert [memory.fits(torch.empty(n), torch.device("cuda")) for n in (125, 126)] == [True, False]
-    monkeypatch.setattr(tasks, "default_device", lambda: torch.device("meta"))
+    monkeypatch.setattr(base_task, "default_device", lambda: torch.device("meta"))
     monkeypatch.setattr(tasks, "fits", lambda *_: False)
     task = make_task(job, "tabular")
     assert task.train_data.is_cpu and task.examples(torch.arange(3)).is_meta

@@ -2,6 +2,9 @@
 
 import typer
 
+from deformer.companions.sequences.cli import continue_text
+
 
 def add_commands(app: typer.Typer) -> None:
     """Add each system's command to `deformer`."""
+    app.command("continue")(continue_text)

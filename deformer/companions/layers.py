@@ -37,4 +37,6 @@ def batched_by_length(lengths: Tensor, batch_size: int, generator: torch.Generat
     # The loop cuts batches in turn, so the short one must stay last.
     whole = len(order) // batch_size
     batches = order[: whole * batch_size].view(whole, batch_size)
-    return torch.cat([batches[torch.randperm(whole, generator=generator)].flatten(), order[whole * batch_size :]])
+    return torch.cat(
+        [batches[torch.randperm(whole, generator=generator)].flatten(), order[whole * batch_size :]]
+    )

@@ -8,7 +8,8 @@ from deformer.files import METRICS
 
 
 def draw_losses(folder: Path, out: Path | None = None) -> Path:
-    """Write a PNG, by default `learning_curve.png` in the job's folder, and return its path."""
+    """Write `learning_curve.png` into the folder `out`, or the job's own, and return its path."""
     if (figure := learning_curve(folder / METRICS, "loss")) is None:
         raise DeformerError(f"there is nothing to draw: {folder} has no losses in {METRICS}")
-    return write_png(out or folder / "learning_curve.png", figure)
+    (out := out or folder).mkdir(parents=True, exist_ok=True)
+    return write_png(out / "learning_curve.png", figure)

@@ -1,6 +1,6 @@
 """The R-Transformer (Wang et al., 2019): LocalRNNs give it the order, so it has no position embeddings.
 
-    block:  n x LocalRNN  ->  causal attention  ->  feed-forward       each residual, after a layer norm
+block:  n x LocalRNN  ->  causal attention  ->  feed-forward       each residual, after a layer norm
 """
 
 import torch.nn.functional as F
@@ -35,7 +35,8 @@ class Blocks(nn.Module):
         super().__init__()
         self.n, width = settings.n * (settings.architecture == "r_transformer"), settings.d_model
         self.local = nn.ModuleList(
-            LocalLayer(settings, 1 if index else settings.stride) for index in range(self.n * settings.n_level)
+            LocalLayer(settings, 1 if index else settings.stride)
+            for index in range(self.n * settings.n_level)
         )
         self.layers = nn.ModuleList(
             with_quick_dropout(

@@ -52,3 +52,14 @@ cr52: {nll: {ID-SPN: 83.35, best published (VAE): 81.33}}
 c20ng: {nll: {ID-SPN: 151.47, best published (VAE): 146.90}}
 bbc: {nll: {ID-SPN: 248.93, best published (VAE): 240.94}}
 ad: {nll: {ID-SPN: 19.00, best published (MADE): 13.65}}
+# The companions. The TCN and LSTM rows are from Bai et al. (2018). Higher is better for accuracy.
+pixel-mnist:
+  accuracy: {"R-Transformer (Wang et al. 2019), unconfirmed": 0.991, TCN: 0.990, LSTM: 0.872}
+nottingham:
+  nll: {R-Transformer (Wang et al. 2019): 2.37, its Transformer: 3.34, TCN: 3.07, LSTM: 3.29}
+jsb:
+  nll: {TCN (Bai et al. 2018): 8.10, LSTM: 8.45}
+ptb-char:
+  bpc: {R-Transformer (Wang et al. 2019): 1.24, TCN: 1.31}
+ptb-word:
+  perplexity: {R-Transformer (Wang et al. 2019): 84.38, TCN: 88.68, LSTM: 78.93}

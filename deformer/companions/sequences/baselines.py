@@ -40,14 +40,16 @@ class TCN(nn.Module):
         super().__init__()
         self.ksize, width = settings.ksize, settings.d_model
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(settings.n_level))
-        self.filters = nn.ModuleList(nn.Linear(self.ksize * width, width) for _ in range(2 * settings.n_level))
+        self.filters = nn.ModuleList(
+            nn.Linear(self.ksize * width, width) for _ in range(2 * settings.n_level)
+        )
         self.dropout = Dropout(settings.dropout)
 
     def forward(self, x: Tensor, read: slice, cache: Cache | None) -> Tensor:
         for level, norm in enumerate(self.norms):
             hidden, gap = norm(x), 2**level
             for index in (2 * level, 2 * level + 1):
-                padded = with_history(hidden, (self.ksize - 1) * gap, cache and cache.layer(index))
+                padded = with_history(hidden, (self.ksize - 1) * gap, cache.layer(index) if cache else None)
                 taps = [padded[:, tap * gap :][:, : x.shape[1]] for tap in range(self.ksize)]
                 hidden = self.dropout(self.filters[index](torch.cat(taps, dim=2)).relu())
             x = x + hidden

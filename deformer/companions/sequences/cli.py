@@ -44,13 +44,15 @@ def continue_text(
         stream.flush()
 
 
-def score(folder: Path, file: Path | None, out: Path | None) -> None:
+def score_text(folder: Path, file: Path | None, out: Path | None) -> None:
     from deformer.commands import check_output, write_table
     from deformer.companions.text_files import read_text
 
     loaded = _load(folder)
     if file is None:
-        raise DeformerError(f"name a text file to score: the test split's scores are in {folder}/results.json")
+        raise DeformerError(
+            f"name a text file to score: the test split's scores are in {folder}/results.json"
+        )
     text = read_text(file).strip("\n") + "\n"  # As in training.
     if text.isspace():
         raise DeformerError(f"{file}: it is empty")
@@ -63,7 +65,9 @@ def score(folder: Path, file: Path | None, out: Path | None) -> None:
 def _load(folder: Path) -> "TextModel":
     from deformer.companions.sequences.text_model import TextModel
 
-    if companions.kind_of(folder) != "r_transformer" or not isinstance(loaded := companions.load(folder), TextModel):
+    if companions.kind_of(folder) != "r_transformer" or not isinstance(
+        loaded := companions.load(folder), TextModel
+    ):
         raise DeformerError(f"{folder} holds no R-Transformer of text; its job's scores are in results.json")
     return loaded
 

@@ -1,6 +1,6 @@
 """The R-Transformer's benchmarks, and a user's text.
 
-An example of text is a window of its split's stream: (start, first scored token, end). A tune is (start, end).
+An example of text is a window of its split's stream: (start, first scored, end). A tune is (start, end).
 """
 
 import gzip
@@ -74,7 +74,9 @@ def from_rolls(name: str, *splits: Sequence[np.ndarray]) -> Dataset:
     """Training, validation and test tunes, each of 0s and 1s and of shape (frames, keys)."""
     ends = [np.cumsum([0, *map(len, tunes)]) for tunes in splits]
     train, valid, test = (np.column_stack([each[:-1], each[1:]]) for each in ends)
-    rolls = {key: np.concatenate([*tunes]).astype(np.uint8) for key, tunes in zip(SPLITS, splits, strict=True)}
+    rolls = {
+        key: np.concatenate([*tunes]).astype(np.uint8) for key, tunes in zip(SPLITS, splits, strict=True)
+    }
     return Dataset(name, train, valid, test, streams=rolls)
 
 
@@ -102,7 +104,9 @@ def own_text(path: Path, settings: SequenceTrainSettings) -> Dataset:
     text = text.strip("\n") + "\n"
     size = min(int(HELD_OUT_SHARE * len(text)), MOST_HELD_OUT)
     # Not within a word.
-    first, second = (max(text.rfind(" ", at - 30, at) + 1 or at, 1) for at in (len(text) - 2 * size, len(text) - size))
+    first, second = (
+        max(text.rfind(" ", at - 30, at) + 1 or at, 1) for at in (len(text) - 2 * size, len(text) - size)
+    )
     # The words that occur once teach the model how often to expect an unknown one.
     least_count = 2 if settings.unit == "word" else 1
     return from_texts(path.name, [text[:first], text[first:second], text[second:]], settings, least_count)
@@ -115,10 +119,13 @@ def from_texts(name: str, texts: Sequence[str], settings: SequenceTrainSettings,
         raise DeformerError(f"{name} has too few {settings.unit}s that repeat, or none near its end")
     steps = (settings.scored_in_training, *[settings.scored_in_evaluation] * 2)
     train, valid, test = (
-        windows(len(stream), settings.seq_len, step) for stream, step in zip(streams.values(), steps, strict=True)
+        windows(len(stream), settings.seq_len, step)
+        for stream, step in zip(streams.values(), steps, strict=True)
     )
     protocol = {f"{split}_tokens": len(stream) - 1 for split, stream in streams.items()}
-    return Dataset(name, train, valid, test, columns=vocabulary.tokens, protocol={**protocol}, streams=streams)
+    return Dataset(
+        name, train, valid, test, columns=vocabulary.tokens, protocol={**protocol}, streams=streams
+    )
 
 
 def windows(tokens: int, length: int, step: int) -> np.ndarray:

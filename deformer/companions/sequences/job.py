@@ -49,7 +49,11 @@ class SequenceJob(CompanionJob[SequenceSettings]):
             keys = data.streams["train"].shape[1]
             return SequenceSpec(settings=model, inputs=keys, outputs=keys)
         return SequenceSpec(
-            settings=model, outputs=len(data.columns), vocabulary=data.columns, unit=train.unit, seq_len=train.seq_len
+            settings=model,
+            outputs=len(data.columns),
+            vocabulary=data.columns,
+            unit=train.unit,
+            seq_len=train.seq_len,
         )
 
     @classmethod

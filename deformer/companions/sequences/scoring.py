@@ -59,7 +59,11 @@ def class_scores(model: RTransformer, rows: Tensor) -> Tensor:
 
 
 def evaluate(
-    model: RTransformer, score: Callable[[Tensor], Tensor], examples: np.ndarray, steps: int, precision: Precision
+    model: RTransformer,
+    score: Callable[[Tensor], Tensor],
+    examples: np.ndarray,
+    steps: int,
+    precision: Precision,
 ) -> list[Tensor]:
     """`score` of each batch, for examples of up to this many steps."""
     size = max(batch_values(model.device) // (8 * steps * model.spec.settings.d_model), 1)

@@ -1,4 +1,4 @@
-"""The R-Transformer's job file, with the names of the original's flags. docs/r-transformer.md has each key."""
+"""The job file, with the names of the original's flags. docs/r-transformer.md describes each key."""
 
 from typing import Annotated, Literal, Self
 
@@ -50,7 +50,9 @@ class SequenceModelSettings(Section):
     n_level: Size = 2
     n: Size = 1
     h: Size = 4
-    rnn_type: Annotated[Literal["RNN", "GRU", "LSTM"], BeforeValidator(lambda name: str(name).upper())] = "GRU"
+    rnn_type: Annotated[Literal["RNN", "GRU", "LSTM"], BeforeValidator(lambda name: str(name).upper())] = (
+        "GRU"
+    )
     ksize: Size = 4
     stride: Size = 1
     dropout: Fraction = 0.1

@@ -106,7 +106,9 @@ class TextTask(SequenceTask):
         stream, scored = self.streams["train"], self.settings.scored_in_training
         # A window moves at random, and wraps around, so that each pass gives a token another context.
         moves = (uniform((len(rows), 1), self.device) * scored).long()
-        places = self.examples(rows)[:, :1] + moves + torch.arange(self.settings.seq_len + 1, device=self.device)
+        places = (
+            self.examples(rows)[:, :1] + moves + torch.arange(self.settings.seq_len + 1, device=self.device)
+        )
         return scoring.token_nlls(self.model, stream[places % len(stream)], scored).sum(), scored * len(rows)
 
     def score(self, split: str, examples: Tensor) -> Tensor:

@@ -30,10 +30,14 @@ class TextModel:
         score = partial(scoring.window_nlls, self.model, stream)
         batches = scoring.evaluate(self.model, score, examples, self.seq_len, "float32")
         nll = float(torch.cat(batches)[:, 0].sum()) / tokens
-        scores = {"tokens": tokens, "unknown": int((stream == UNKNOWN).sum()), "nll": nll}
-        return scores | ({"bpc": nll / math.log(2)} if self.vocabulary.unit == "char" else {"perplexity": math.exp(nll)})
+        scores = {"tokens": tokens, "unknown": self.vocabulary.unknown(text), "nll": nll}
+        return scores | (
+            {"bpc": nll / math.log(2)} if self.vocabulary.unit == "char" else {"perplexity": math.exp(nll)}
+        )
 
-    def continue_text(self, prompt: str, n: int = 200, temperature: float = 1.0, seed: int | None = None) -> str:
+    def continue_text(
+        self, prompt: str, n: int = 200, temperature: float = 1.0, seed: int | None = None
+    ) -> str:
         """The next `n` tokens, without the prompt. A temperature of 0 takes the likeliest each time."""
         if not 0 <= temperature < math.inf:
             raise DeformerError(f"the temperature must be 0 or more, not {temperature}")

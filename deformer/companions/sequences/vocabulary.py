@@ -41,6 +41,12 @@ class Vocabulary:
         numbers = map(self.numbers.get, tokens_of(text, self.unit), repeat(UNKNOWN))
         return np.fromiter(chain([LINE_END], numbers), np.int32)
 
-    def decode(self, numbers: Iterable[int]) -> str:
+    def unknown(self, text: str) -> int:
+        return sum(token not in self.numbers for token in tokens_of(text, self.unit))
+
+    def decode(self, numbers: Iterable[int], after: str) -> str:
+        """Text that can be appended to `after`."""
         tokens = [self.tokens[number] for number in numbers]
-        return "".join(tokens) if self.unit == "char" else re.sub(" ?\n ?", "\n", " ".join(tokens))
+        if self.unit == "char":
+            return "".join(tokens)
+        return re.sub(" ?\n ?", "\n", " " * bool(after[-1:].strip()) + " ".join(tokens))

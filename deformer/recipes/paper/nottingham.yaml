@@ -1,0 +1,19 @@
+# The paper's rate of 5e-5 is for a loss summed over the tune. This is that times the mean tune's frames.
+train:
+  dataset: nottingham
+  optimizer: sgd
+  learning_rate: 0.0127
+  schedule: plateau
+  patience: 3
+  batch_size: 1
+  max_epochs: 100
+  seed: 1111
+model:
+  d_model: 160
+  n_level: 3
+  n: 1
+  h: 4
+  rnn_type: GRU
+  ksize: 6
+  dropout: 0.1
+  attention_dropout: 0.1

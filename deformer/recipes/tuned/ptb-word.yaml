@@ -1,0 +1,5 @@
+train:
+  dataset: ptb-word
+  max_minutes: 10
+model:
+  d_model: 96

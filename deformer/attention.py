@@ -6,7 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from deformer.precision import float32
+
 BLOCK = 224  # Queries at a time: their scores stay in the processor's cache.
+SHORT = 128  # Up to so many tokens, the CPU's fused kernel trains about three times as fast in float32.
 
 
 def causal_attention(
@@ -15,9 +18,13 @@ def causal_attention(
     """Tensors are (batch, heads, tokens, width). The queries are those of the tokens that `read` selects."""
     positions = torch.arange(keys.shape[2], device=keys.device)
     if isinstance(read, slice):
-        if queries.is_cpu and queries.dtype == torch.bfloat16 and len(positions) > 2 * BLOCK and not dropout:
+        cpu_bfloat16 = queries.is_cpu and queries.dtype == torch.bfloat16 and not dropout
+        if cpu_bfloat16 and len(positions) > 2 * BLOCK:
             return _InBlocks.apply(queries, keys, values, positions[read])
         if queries.shape[2] == len(positions):  # The fused kernel's own mask aligns top-left.
+            if cpu_bfloat16 and len(positions) <= SHORT and queries.requires_grad:
+                with float32(queries):
+                    return causal_attention(queries.float(), keys.float(), values.float(), read, 0).bfloat16()
             return F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout, is_causal=True)
     mask = (positions <= positions[read][..., None]).view(-1, 1, queries.shape[2], len(positions))
     return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)

@@ -63,3 +63,12 @@ ptb-char:
   bpc: {R-Transformer (Wang et al. 2019): 1.24, TCN: 1.31}
 ptb-word:
   perplexity: {R-Transformer (Wang et al. 2019): 84.38, TCN: 88.68, LSTM: 78.93}
+# From Yue et al. (2020). Higher is better for F1.
+redd:
+  fridge_f1: {BERT4NILM (Yue et al. 2020): 0.756, its CNN: 0.689}
+  fridge_mae: {BERT4NILM: 32.35, its CNN: 35.69}
+  washer_dryer_f1: {BERT4NILM: 0.559}
+  washer_dryer_mae: {BERT4NILM: 34.96, its GRU+: 27.63}
+ukdale:
+  fridge_f1: {"BERT4NILM (Yue et al. 2020), trained on four whole houses": 0.766}
+  fridge_mae: {BERT4NILM: 25.49}

@@ -1,0 +1,1 @@
+"""Energy disaggregation: all that surrounds the model in ../tab_vae.py."""

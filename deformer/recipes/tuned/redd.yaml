@@ -1,0 +1,5 @@
+train:
+  dataset: redd
+  max_minutes: 10
+model:
+  network: tab_vae

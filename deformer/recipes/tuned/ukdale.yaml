@@ -1,0 +1,5 @@
+train:
+  dataset: ukdale
+  max_minutes: 1
+model:
+  network: tab_vae

@@ -52,7 +52,7 @@ def split(name: str, recordings: Sequence["Recording"], settings: TrainSettings)
             raise DeformerError(f"train.{key}: there is no house {house}, only {', '.join(houses)}")
     parts: dict[str, list[np.ndarray]] = {key: [] for key in SPLITS}
     for house, watts in recordings:
-        watts = np.where(np.isnan(watts[:, :1]), np.nan, watts * (watts >= FLOOR))
+        watts = np.where(watts[:, :1] > 0, watts * (watts >= FLOOR), np.nan)
         if house in tested:
             parts["test"].append(watts)
         elif len(known := np.flatnonzero(~np.isnan(watts[:, 0]))):

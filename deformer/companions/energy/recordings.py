@@ -13,6 +13,7 @@ from deformer.companions.energy.settings import TrainSettings
 from deformer.companions.energy.tables import MeterTable
 from deformer.errors import DeformerError, tell_notes
 from deformer.tables.sheets import FORMATS, read_sheet
+from deformer.training.report import say
 
 COARSEST = 2  # A file teaches nothing of the model's steps if its own are over so many times as long.
 
@@ -47,7 +48,7 @@ def read_recordings(file: Path, settings: TrainSettings) -> list[Recording]:
         with nilmtk.buildings(file, settings.mains) as buildings:
             return [each for pair in buildings.items() for each in _recording(file, *pair, settings)]
     sheet = read_sheet(file, settings.for_table())
-    tell_notes(f"{file.name}: {note}" for note in sheet.notes)
+    _tell(file, sheet.notes)
     try:
         return list(_recording(file, house_of(file), MeterTable(sheet.frame, settings), settings))
     except DeformerError as error:
@@ -66,4 +67,8 @@ def _recording(file: Path, name: str, house: House, settings: TrainSettings) -> 
     else:
         notes = house.notes
         yield Recording(name, on_grid([mains, *appliances], settings.step)[1])
-    tell_notes(f"{file.name}: {note}" for note in notes)
+    _tell(file, notes)
+
+
+def _tell(file: Path, notes: list[str]) -> None:
+    tell_notes((f"{file.name}: {note}" for note in notes), say)

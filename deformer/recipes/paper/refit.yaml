@@ -7,6 +7,8 @@ train:
   weight_decay: 0.02
   adam_beta2: 0.95
   optimizer: adam
+  clip: null
+  epoch_steps: null
   schedule: plateau
   patience: 10
   max_epochs: 100

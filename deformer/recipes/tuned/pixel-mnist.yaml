@@ -1,5 +1,16 @@
 train:
   dataset: pixel-mnist
-  max_minutes: 10
+  batch_size: 16
+  learning_rate: 0.005
+  weight_decay: 0.05
+  clip: 1
+  epoch_steps: 6000
+  max_minutes: 30
+  eval_precision: auto
 model:
-  d_model: 96
+  d_model: 32
+  d_ff: 64
+  n_level: 2
+  h: 1
+  ksize: 7
+  dropout: 0

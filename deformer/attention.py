@@ -1,15 +1,32 @@
-"""Causal attention, by the fastest route for the device."""
+"""Attention: its projections, and the causal kind by the fastest route for the device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from deformer.precision import float32
 
 BLOCK = 224  # Queries at a time: their scores stay in the processor's cache.
 SHORT = 128  # Up to so many tokens, the CPU's fused kernel trains about three times as fast in float32.
+Projection = Callable[[Tensor], Tensor]
+
+
+def projections(attention: nn.MultiheadAttention) -> tuple[Projection, Projection]:
+    """From (batch, tokens, width) to queries, (batch, heads, tokens, head width), and to keys and values,
+    which are two of those."""
+    heads, sizes = attention.num_heads, [attention.embed_dim, 2 * attention.embed_dim]
+    asking, asked = zip(attention.in_proj_weight.split(sizes), attention.in_proj_bias.split(sizes), strict=True)
+    return (
+        lambda x: F.linear(x, *asking).unflatten(-1, (heads, -1)).transpose(1, 2),
+        lambda x: F.linear(x, *asked).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4),
+    )
+
+
+def join_heads(attention: nn.MultiheadAttention, mixed: Tensor) -> Tensor:
+    return attention.out_proj(mixed.transpose(1, 2).flatten(2))
 
 
 def causal_attention(
@@ -28,6 +45,15 @@ def causal_attention(
             return F.scaled_dot_product_attention(queries, keys, values, dropout_p=dropout, is_causal=True)
     mask = (positions <= positions[read][..., None]).view(-1, 1, queries.shape[2], len(positions))
     return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
+
+
+def short_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, dropout: float) -> Tensor:
+    """F.scaled_dot_product_attention for sentences. On a CPU in bfloat16, the fused kernel's backward pass
+    spends so long on each head that plain products train five times as fast."""
+    if not (queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[2] <= 2 * BLOCK):
+        return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
+    scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    return F.dropout((scores + torch.where(mask, 0.0, -torch.inf).to(scores.dtype)).softmax(-1), dropout) @ values
 
 
 class _InBlocks(torch.autograd.Function):

@@ -9,6 +9,7 @@ class LayerCache:
     """One layer's keys and values, allocated once and written by position.
 
     They lie in blocks of tokens, so that the part in use is contiguous and is read without a copy.
+    Where the length is not known beforehand, blocks are added as `capacity` is outgrown.
     """
 
     keys: Tensor  # (block, batch, heads, head width, tokens in a block)
@@ -25,10 +26,16 @@ class LayerCache:
             blocks = -(-self.capacity // self.block_size)
             self.keys = new.new_zeros(blocks, batch, heads, width, self.block_size)
             self.values = new.new_zeros(blocks, batch, heads, self.block_size, width)
+        if (lacking := -(-(self.length + tokens) // self.block_size) - len(self.keys)) > 0:
+            self.keys, self.values = (F.pad(each, (0,) * 9 + (lacking,)) for each in (self.keys, self.values))
         at = torch.arange(self.length, self.length + tokens, device=new.device)
         block, slot = at // self.block_size, at % self.block_size
         self.keys[block, :, :, :, slot], self.values[block, :, :, slot] = new.permute(0, 3, 1, 2, 4)
         self.length += tokens
+
+    def select(self, rows: Tensor) -> None:
+        """Go on with these rows of the batch, which may repeat, as a beam search does."""
+        self.keys, self.values = self.keys.index_select(1, rows), self.values.index_select(1, rows)
 
     def attend(self, queries: Tensor, positions: Tensor) -> Tensor:
         """Causal attention of (batch, heads, n, head width) queries, which stand at these n positions."""

@@ -1,10 +1,12 @@
-"""The masked nn.TransformerEncoder, which every model shares."""
+"""The masked nn.TransformerEncoder, which every model shares, and a layer that also attends to its output."""
+
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from deformer.attention import causal_attention
+from deformer.attention import causal_attention, join_heads, projections, short_attention
 from deformer.cache import Cache, LayerCache
 from deformer.settings import ModelSettings
 
@@ -30,6 +32,8 @@ class Layer(nn.TransformerEncoderLayer):
     The paper's layers are post-norm. Tuned ones are pre-norm, and may go without attention.
     """
 
+    masked_attention: Callable[..., Tensor] = staticmethod(F.scaled_dot_product_attention)
+
     def __init__(
         self, width: int, heads: int, hidden: int, dropout: float, norm_first: bool, attends: bool = True
     ) -> None:
@@ -47,13 +51,22 @@ class Layer(nn.TransformerEncoderLayer):
         reveal: Tensor | None = None,
     ) -> Tensor:
         if self.attends:
-            source = x if reveal is None else self._previous(x, cache) + reveal
-            x = take(x, read)
-            if self.norm_first:
-                x = x + self._attend(self.norm1(x), self.norm1(source), mask, read, cache)
-            else:
-                x = self.norm1(x + self._attend(x, source, mask, read, cache))
-        return x + self._ff_block(self.norm2(x)) if self.norm_first else self.norm2(x + self._ff_block(x))
+            x = self._self_attention(x, mask, read, cache, reveal)
+        return self._residual(x, self.norm2, self._ff_block)
+
+    def _residual(self, x: Tensor, norm: nn.LayerNorm, block: Callable[[Tensor], Tensor]) -> Tensor:
+        return x + block(norm(x)) if self.norm_first else norm(x + block(x))
+
+    def _self_attention(
+        self, x: Tensor, mask: Tensor | None, read: Rows, cache: LayerCache | None, reveal: Tensor | None
+    ) -> Tensor:
+        source = x if reveal is None else self._previous(x, cache) + reveal
+        x = take(x, read)
+        if not self.norm_first:
+            return self.norm1(x + self._attend(x, source, mask, read, cache))
+        source = self.norm1(source)
+        asking = take(source, read) if reveal is None else self.norm1(x)
+        return x + self._attend(asking, source, mask, read, cache)
 
     def _ff_block(self, x: Tensor) -> Tensor:
         # On three axes a linear layer returns a view, and an in-place ReLU on that costs autograd a copy.
@@ -69,12 +82,9 @@ class Layer(nn.TransformerEncoderLayer):
     def _attend(
         self, x: Tensor, source: Tensor, mask: Tensor | None, read: Rows, cache: LayerCache | None
     ) -> Tensor:
-        attention, width = self.self_attn, x.shape[-1]
-        heads = attention.num_heads
-        weights = attention.in_proj_weight.split([width, 2 * width])
-        biases = attention.in_proj_bias.split([width, 2 * width])
-        queries = F.linear(x, weights[0], biases[0]).unflatten(-1, (heads, -1)).transpose(1, 2)
-        memory = F.linear(source, weights[1], biases[1]).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4)
+        attention = self.self_attn
+        to_queries, to_memory = projections(attention)
+        queries, memory = to_queries(x), to_memory(source)
         earlier = cache.length if cache else 0
         if cache:
             cache.extend(memory)
@@ -84,8 +94,43 @@ class Layer(nn.TransformerEncoderLayer):
         elif mask is None:
             mixed = causal_attention(queries, keys, values, read, dropout)
         else:
-            mixed = F.scaled_dot_product_attention(queries, keys, values, take(mask, read)[:, None], dropout)
-        return self.dropout1(attention.out_proj(mixed.transpose(1, 2).flatten(2)))
+            mixed = self.masked_attention(queries, keys, values, take(mask, read)[:, None], dropout)
+        return self.dropout1(join_heads(attention, mixed))
+
+
+class SentenceLayer(Layer):
+    """For batches of many short sequences."""
+
+    masked_attention = staticmethod(short_attention)
+
+
+class CrossLayer(SentenceLayer):
+    """A causal layer that also attends to an encoded source, as nn.TransformerDecoderLayer does."""
+
+    def __init__(self, width: int, heads: int, hidden: int, dropout: float, norm_first: bool) -> None:
+        super().__init__(width, heads, hidden, dropout, norm_first)
+        self.cross_attn = nn.MultiheadAttention(width, heads, dropout, batch_first=True)
+        self.cross_norm, self.cross_dropout = nn.LayerNorm(width), nn.Dropout(dropout)
+
+    def remember(self, source: Tensor) -> Tensor:
+        """The keys and values of an encoded source, which serve every step of decoding."""
+        return projections(self.cross_attn)[1](source)
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, memory: Tensor, seen: Tensor, cache: LayerCache | None = None
+    ) -> Tensor:
+        """`seen` is (sources, tokens). `x` may have several adjacent rows for each source, as beams do."""
+        attention = self.cross_attn
+
+        def attend(x: Tensor) -> Tensor:
+            queries = projections(attention)[0](x.reshape(len(seen), -1, x.shape[-1]))
+            (keys, values), dropout = memory, attention.dropout if self.training else 0.0
+            mixed = self.masked_attention(queries, keys, values, seen[:, None, None], dropout)
+            return self.cross_dropout(join_heads(attention, mixed)).view(x.shape)
+
+        causal = seen.new_ones(1, x.shape[1], x.shape[1]).tril_()
+        x = self._self_attention(x, causal, slice(None), cache, None)
+        return self._residual(self._residual(x, self.cross_norm, attend), self.norm2, self._ff_block)
 
 
 class Encoder(nn.TransformerEncoder):

@@ -12,7 +12,7 @@ from deformer.distributions import Quantiles
 Scores = tuple[dict[str, Any], dict[str, float]]
 
 
-def _pooled(numerators: Tensor, denominators: Tensor) -> tuple[float, float]:
+def pooled(numerators: Tensor, denominators: Tensor) -> tuple[float, float]:
     """A ratio of sums over examples, and its standard error. Cells of one example are not independent."""
     ratio, count = numerators.sum() / denominators.sum(), len(numerators)
     variance = (numerators - ratio * denominators).square().sum() * count / max(count - 1, 1)
@@ -30,7 +30,7 @@ def likelihood_scores(log_probs: Tensor) -> Scores:
     scores: dict[str, Any] = {}
     errors = {}
     for name, nll in nll_by_example(log_probs).items():
-        scores[name], errors[name] = _pooled(nll, torch.ones_like(nll))
+        scores[name], errors[name] = pooled(nll, torch.ones_like(nll))
     return scores | {"ensemble_orders": len(log_probs), "examples": log_probs.shape[1]}, errors
 
 
@@ -43,9 +43,9 @@ def series_scores(quantiles: Tensor, x: np.ndarray, hidden: np.ndarray) -> Score
         return truth.new_zeros(len(x)).index_add_(0, example, values)
 
     miss, targets = predicted.median - truth, by_example(torch.ones_like(truth))
-    mae, mae_error = _pooled(by_example(miss.abs()), targets)
-    mse, mse_error = _pooled(by_example(miss.square()), targets)
-    crps, crps_error = _pooled(by_example(predicted.pinball(truth)), by_example(truth.abs()))
+    mae, mae_error = pooled(by_example(miss.abs()), targets)
+    mse, mse_error = pooled(by_example(miss.square()), targets)
+    crps, crps_error = pooled(by_example(predicted.pinball(truth)), by_example(truth.abs()))
     rmse = math.sqrt(mse)
     scores = {"mae": mae, "rmse": rmse, "crps": crps, "quantiles": quantiles.shape[1]}
     errors = {"mae": mae_error, "rmse": mse_error / (2 * rmse or 1), "crps": crps_error}

@@ -18,7 +18,9 @@ def projections(attention: nn.MultiheadAttention) -> tuple[Projection, Projectio
     """From (batch, tokens, width) to queries, (batch, heads, tokens, head width), and to keys and values,
     which are two of those."""
     heads, sizes = attention.num_heads, [attention.embed_dim, 2 * attention.embed_dim]
-    asking, asked = zip(attention.in_proj_weight.split(sizes), attention.in_proj_bias.split(sizes), strict=True)
+    asking, asked = zip(
+        attention.in_proj_weight.split(sizes), attention.in_proj_bias.split(sizes), strict=True
+    )
     return (
         lambda x: F.linear(x, *asking).unflatten(-1, (heads, -1)).transpose(1, 2),
         lambda x: F.linear(x, *asked).unflatten(-1, (2, heads, -1)).permute(2, 0, 3, 1, 4),
@@ -53,7 +55,10 @@ def short_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor,
     if not (queries.is_cpu and queries.dtype == torch.bfloat16 and keys.shape[2] <= 2 * BLOCK):
         return F.scaled_dot_product_attention(queries, keys, values, mask, dropout)
     scores = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-    return F.dropout((scores + torch.where(mask, 0.0, -torch.inf).to(scores.dtype)).softmax(-1), dropout) @ values
+    return (
+        F.dropout((scores + torch.where(mask, 0.0, -torch.inf).to(scores.dtype)).softmax(-1), dropout)
+        @ values
+    )
 
 
 class _InBlocks(torch.autograd.Function):

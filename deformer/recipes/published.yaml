@@ -1,4 +1,4 @@
-# Published test results, by data set and by the score that they compare with. Lower is better.
+# Published test results, by data set and by the score that they compare with.
 mnist:
   nll:
     DEformer (Alcorn and Nguyen 2021), days on a GPU: 80.49
@@ -72,3 +72,5 @@ redd:
 ukdale:
   fridge_f1: {"BERT4NILM (Yue et al. 2020), trained on four whole houses": 0.766}
   fridge_mae: {BERT4NILM: 25.49}
+multi30k:
+  bleu: {"pytorch-seq2seq's Transformer (Trevett), greedy": 36.52}

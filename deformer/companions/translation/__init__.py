@@ -1,0 +1,3 @@
+"""What surrounds the encoder-decoder Transformer: its data, training, decoding and command."""
+
+DEFAULT_BEAM, MAX_BEAM = 5, 100

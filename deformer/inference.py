@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from deformer.allocator import keep_freed_memory
 from deformer.cache import Cache
-from deformer.deformer import DensityModel, Model, SeriesModel
 from deformer.distributions import Quantiles
 from deformer.errors import DeformerError
+from deformer.models import DensityModel, Model, SeriesModel
 from deformer.precision import autocast, batch_values
 from deformer.schema import Precision
 

@@ -11,16 +11,18 @@ from torch.distributions import Distribution
 
 from deformer.cache import Cache
 from deformer.context import NEVER, BitsContext, ImageContext, NumbersContext, embedding
-from deformer.deformer import DensityModel
 from deformer.draws import uniform
 from deformer.encoder import Encoder
 from deformer.errors import DeformerError
 from deformer.heads import ColumnBitHead, DiscreteHead, HistogramHead, IntensityHead
+from deformer.models import DensityModel
 from deformer.precision import float32
 from deformer.settings import ModelSpec
 
 
 class TunedDensity(DensityModel):
+    head_name: str | None = "head"
+
     def __init__(
         self, spec: ModelSpec, context: ImageContext | BitsContext | NumbersContext, head: nn.Module
     ) -> None:

@@ -191,6 +191,7 @@ class AnchoredHead(nn.Module):
 
 class AnchoredImage(TunedImage):
     context: AnchoredContext
+    head_name = None  # Its head takes clues in place of cells.
 
     @staticmethod
     def _parts(spec: ModelSpec) -> tuple[ImageContext, nn.Module]:

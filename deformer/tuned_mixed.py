@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from deformer.cache import Cache
-from deformer.deformer import DensityModel
 from deformer.distributions import Places
 from deformer.encoder import round_up
 from deformer.factors import ALL_ROWS
 from deformer.heads import deal
 from deformer.members import member_encoder, member_matrices
 from deformer.mixed_context import Guesses, MixedContext, hats, knots_for
+from deformer.models import DensityModel
 from deformer.precision import batch_values, fixed_shapes
 from deformer.settings import ModelSpec
 

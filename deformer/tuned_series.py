@@ -4,18 +4,16 @@ A few thousand series are soon learned by heart. So the budget goes on several s
 large one, each reads time in both directions, and a prediction is the mean of all those.
 """
 
-from collections.abc import Callable
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from deformer.deformer import SeriesModel, series_cells, series_slots
 from deformer.distributions import Quantiles
 from deformer.draws import uniform
-from deformer.encoder import Encoder, round_up
+from deformer.encoder import Encoder
+from deformer.models import SeriesModel
 from deformer.precision import float32
 from deformer.series_context import SeriesContext, series_features
+from deformer.series_tokens import Room, SeriesTokens, series_tokens
 from deformer.settings import ModelSpec
 
 QUANTILES = 19
@@ -29,12 +27,6 @@ class Member(nn.Module):
         self.head = nn.Linear(spec.settings.width, QUANTILES + 2 * spec.settings.neighbours)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-
-
-def _lesson(hidden: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-    """The hidden cells to ask for, and the examples to read backwards."""
-    asked = hidden & (uniform(hidden.shape, hidden.device) < share)
-    return asked, uniform(hidden.shape[:1], hidden.device) < 0.5
 
 
 class TunedSeries(SeriesModel):
@@ -62,62 +54,30 @@ class TunedSeries(SeriesModel):
         ]
 
     def forward(self, x: Tensor, asked: Tensor) -> Quantiles:
-        forwards = asked.new_zeros(len(x))
-        return Quantiles(torch.cat([self._quantiles(x, asked, way) for way in (forwards, ~forwards)]).mean(0))
+        cells, forwards = self._tokens(x, asked, None), asked.new_zeros(len(x))
+        shown = x.masked_fill(asked, torch.nan)
+        return Quantiles(
+            torch.cat([self._by_member(shown, cells, way) for way in (forwards, ~forwards)]).mean(0)
+        )
 
-    def losses(self, x: Tensor, hidden: Tensor, share: Tensor) -> Tensor:
+    def loss(
+        self, x: Tensor, hidden: Tensor, share: Tensor, room: Room | None
+    ) -> tuple[Tensor, int | Tensor]:
         """Each member learns on its own, from a share of the hidden cells if there are many."""
-        asked, backwards = _lesson(hidden, share)
-        predicted = self._quantiles(x.masked_fill(hidden, torch.nan), asked, backwards)
-        return Quantiles(predicted).pinball(x[asked]).mean(0)
+        asked = hidden & (uniform(hidden.shape, x.device) < share)
+        backwards, shown = uniform(hidden.shape[:1], x.device) < 0.5, x.masked_fill(hidden, torch.nan)
+        cells = self._tokens(shown, asked, room)
+        predicted = Quantiles(self._by_member(shown, cells, backwards))
+        return cells.total(predicted.pinball(cells.values(x)[cells.answered]).mean(0))
 
-    def padded_losses(
-        self, x: Tensor, hidden: Tensor, share: Tensor, room: tuple[int, int]
-    ) -> tuple[Tensor, Tensor]:
-        (asked, backwards), shown = _lesson(hidden, share), x.masked_fill(hidden, torch.nan)
-        cells, query, visible = series_slots(
-            shown, asked, room[0 if self.spec.settings.attention_layers else 1]
-        )
-        tokens, read = torch.arange(cells.numel(), device=x.device).view_as(cells), slice(room[1])
-
-        def encode(encoder: Encoder, inputs: Tensor) -> Tensor:
-            if not encoder.attending:
-                return encoder(inputs[None])[0]
-            return encoder.encode_padded(inputs.unflatten(0, cells.shape), visible, read).flatten(0, 1)
-
-        places = torch.stack([tokens // cells.shape[1], cells // x.shape[2], cells % x.shape[2]]).flatten(1)
-        predicted = self._predict(shown, backwards, places, tokens[:, read].flatten(), encode)
-        truth = x.flatten(1).gather(1, cells[:, read]).nan_to_num()
-        return Quantiles(predicted).pinball(truth.flatten()).mean(0).view_as(truth), query[:, read]
-
-    def _quantiles(self, x: Tensor, asked: Tensor, backwards: Tensor) -> Tensor:
-        """(members, asked cells, quantiles)."""
+    def _tokens(self, x: Tensor, asked: Tensor, room: Room | None) -> SeriesTokens:
         # Visible cells need tokens only if a layer attends to them.
-        example, query, hour, variable = series_cells(
-            x if self.spec.settings.attention_layers else x * torch.nan, asked
-        )
-        n = len(query)
+        return series_tokens(x, asked, room, visible=self.spec.settings.attention_layers > 0)
 
-        def encode(encoder: Encoder, inputs: Tensor) -> Tensor:
-            if not encoder.attending:
-                return encoder(inputs[None])[0, :n]
-            return encoder.encode_sets(inputs[:n], example, query, queries_visible=False)
-
-        places = F.pad(torch.stack([example, hour, variable]), (0, round_up(n) - n))
-        return self._predict(
-            x.masked_fill(asked, torch.nan), backwards, places, query.nonzero()[:, 0], encode
-        )
-
-    def _predict(
-        self,
-        x: Tensor,
-        backwards: Tensor,
-        places: Tensor,
-        asked: Tensor,
-        encode: Callable[[Encoder, Tensor], Tensor],
-    ) -> Tensor:
-        """`places` holds each token's example, hour and variable. `encode` returns the `asked` tokens."""
-        settings, last, (example, hour, variable) = self.spec.settings, x.shape[1] - 1, places
+    def _by_member(self, x: Tensor, cells: SeriesTokens, backwards: Tensor) -> Tensor:
+        """(members, answered cells, quantiles). `x` holds only what may be seen."""
+        settings, last = self.spec.settings, x.shape[1] - 1
+        example, hour, variable, asked = cells.example, cells.hour, cells.variable, cells.answered
         units = variable[asked, None]
         scaled = ((x - self.centre) / self.spread).clamp(-CLIP, CLIP)
         scaled, flipped = scaled.flip(1).where(backwards[:, None, None], scaled), backwards[example]
@@ -129,7 +89,7 @@ class TunedSeries(SeriesModel):
         for member in self.members:
             assert isinstance(member, Member)
             tokens = member.context(features, example, hour + (last + 1) * flipped, variable)
-            encoded = encode(member.transformer, tokens)
+            encoded = cells.encode(member.transformer, tokens, queries_visible=False)
             with float32(x):
                 outputs.append(0.3 * member.head(encoded.float()))
         offsets, pulls = torch.stack(outputs).tensor_split([QUANTILES], dim=2)
@@ -137,6 +97,5 @@ class TunedSeries(SeriesModel):
         start = features.interpolated[asked, None] + torch.linspace(-0.45, 0.45, QUANTILES, device=x.device)
         quantiles = start + pulled + offsets
         # Training leaves them unsorted, as the loss of each is its own.
-        return (quantiles if self.training else quantiles.sort().values) * self.spread[units] + self.centre[
-            units
-        ]
+        quantiles = quantiles if self.training else quantiles.sort().values
+        return quantiles * self.spread[units] + self.centre[units]

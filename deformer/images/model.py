@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 
 from deformer import storage
-from deformer.deformer import Model
 from deformer.errors import DeformerError
 from deformer.images.arrays import ArrayImages
 from deformer.images.pictures import Picture, PictureImages
 from deformer.images.reading import add_mask, read_images
 from deformer.images.values import Images, to_bytes
 from deformer.inference import Predictor
+from deformer.models import Model
 from deformer.schema import find_job_file
 from deformer.training.base_job import check_no_strays
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from deformer import fitting, storage
 from deformer.datasets import Dataset
-from deformer.deformer import Model
 from deformer.errors import DeformerError, tell, tell_notes
+from deformer.models import Model
 from deformer.scales import Scale, fit_scale
 from deformer.settings import Defaults, Kind, ModelSettings, Reading, TrainSettings
 from deformer.tables.axes import Axes

@@ -11,9 +11,9 @@ import pandas as pd
 import pydantic
 
 from deformer import storage
-from deformer.deformer import Model
 from deformer.errors import DeformerError
 from deformer.files import RESULTS, write_json
+from deformer.models import Model
 from deformer.scales import Scale
 from deformer.schema import Section, find_job_file
 from deformer.settings import Reading

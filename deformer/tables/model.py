@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from deformer.deformer import Model
 from deformer.distributions import Places
 from deformer.inference import Predictor
+from deformer.models import Model
 from deformer.scales import Scale
 from deformer.settings import Reading
 from deformer.tables.columns import Cells, new_frame

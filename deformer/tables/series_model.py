@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from deformer.deformer import Model
 from deformer.errors import DeformerError
+from deformer.models import Model
 from deformer.settings import Reading
 from deformer.tables import fills
 from deformer.tables.axes import Axes

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from deformer.deformer import Model
 from deformer.members import MemberLinear, member_encoder, member_matrices
+from deformer.models import Model
 from deformer.precision import float32, working_dtype
 from deformer.settings import ModelSpec
 from deformer.timelines import statistics

@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from deformer.datasets import Dataset
-from deformer.deformer import Model
 from deformer.distributions import Places
 from deformer.draws import part_of
 from deformer.errors import DeformerError
 from deformer.factors import GROUPS, by_group
 from deformer.inference import seeded
+from deformer.models import Model
 from deformer.precision import fixed_shapes
 from deformer.settings import TrainSettings
 from deformer.training.base_task import EVAL_SEED, Loss, TestReport

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from deformer.datasets import Dataset
-from deformer.deformer import DensityModel, Model, SeriesModel
 from deformer.draws import part_of, uniform
 from deformer.errors import DeformerError
 from deformer.inference import Predictor, published_orders, random_orders, seeded
 from deformer.metrics import likelihood_scores, series_scores
+from deformer.models import DensityModel, Model, SeriesModel
 from deformer.precision import fixed_shapes
+from deformer.series_tokens import Room
 from deformer.settings import TrainSettings
 from deformer.training.base_task import EVAL_SEED, BaseTask, Loss, TestReport
 from deformer.training.memory import send
@@ -98,10 +99,8 @@ class SeriesTask(Task):
                 )
         observed = torch.from_numpy((~np.isnan(data.train)).sum((1, 2)))
         to_hide = (observed.double() * settings.missing_ratio).ceil().long()
-        self.to_hide, self.room = (
-            to_hide.to(self.train_data.device),
-            (int(observed.max()), int(to_hide.max())),
-        )
+        self.to_hide = to_hide.to(self.train_data.device)
+        self.room = Room(int(observed.max()), int(to_hide.max()))
 
     def loss(self, rows: Tensor) -> Loss:
         settings, part = self.model.spec.settings, part_of(rows)
@@ -115,11 +114,7 @@ class SeriesTask(Task):
         threshold = draws.sort().values.gather(1, (to_hide[part.own, None] - 1).clamp(min=0))
         hidden = (observed & (draws <= threshold)).view_as(x)
         share = settings.cells_per_example * len(batch) / to_hide.sum()
-        if fixed_shapes(self.device):
-            losses, real = self.model.padded_losses(x, hidden, share, self.room)
-            return losses.where(real, 0).sum(), real.sum()
-        losses = self.model.losses(x, hidden, share)
-        return losses.sum(), len(losses)
+        return self.model.loss(x, hidden, share, self.room if fixed_shapes(self.device) else None)
 
     def _scores(self, x: np.ndarray, hidden: np.ndarray | None, rows: np.ndarray) -> TestReport:
         assert hidden is not None

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from deformer.datasets import Dataset
-from deformer.deformer import Model
 from deformer.inference import seeded
+from deformer.models import Model
 from deformer.settings import TrainSettings
 from deformer.timelines.curves import LEVELS, MIDDLE, Curves, levels_on
 from deformer.timelines.holes import Holes

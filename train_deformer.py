@@ -1,6 +1,6 @@
 """Train a DEformer on images: mnist, cifar10, digits, or a folder or an array of your own.
 
-nohup python3 train_deformer.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
+nohup python3 train_deformer.py JOB [GPU] >> ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ def main() -> None:
     with Job.from_command_line("image") as job:
         # Any Dataset of (N, height, width) or (N, 3, height, width) will do.
         images = deformer.load_images(job) if job.reads_file else job.load_data()
-        model = deformer.build_model(job.model_spec(images), job.settings.train.seed)
+        model = job.build_model(images)
         task = deformer.DensityTask(model, images, job.settings.train)
         results = deformer.train(job, task)
     baseline = datasets.independent_nll(replace(images, test=images.test[task.test_rows]))

@@ -1,6 +1,6 @@
 """Train a DEformer on a table: power, gas, one of the Twenty Datasets, or a file of your own.
 
-nohup python3 train_deformer_tabular.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
+nohup python3 train_deformer_tabular.py JOB [GPU] >> ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
 
 import deformer
@@ -12,7 +12,7 @@ def main() -> None:
     with Job.from_command_line("tabular") as job:
         # Or a Dataset of your own: see docs/python.md.
         table = deformer.load_table(job) if job.reads_table else job.load_data()
-        model = deformer.build_model(job.model_spec(table), job.settings.train.seed)
+        model = job.build_model(table)
         task = deformer.TableTask if job.reads_table else deformer.DensityTask
         results = deformer.train(job, task(model, table, job.settings.train))
     if job.reads_table:

@@ -41,27 +41,7 @@ _MODULES = {
     "load_table": "tables.fitting",
     "train": "training.loop",
 }
-__all__ = [
-    "DEformer",
-    "DEformerCSDI",
-    "DEformerImputer",
-    "DEformerTabular",
-    "DEformerTabularARDM",
-    "DensityTask",
-    "ImageModel",
-    "Predictor",
-    "SeriesTask",
-    "TableModel",
-    "TableTask",
-    "TimeSeriesModel",
-    "TimelineTask",
-    "build_model",
-    "fit_images",
-    "load",
-    "load_images",
-    "load_table",
-    "train",
-]
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

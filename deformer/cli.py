@@ -159,9 +159,9 @@ def impute(
         return
     _refuse(context, "images", "mask", "array")
     from deformer.tables import commands
-    from deformer.tables.frame_model import FrameModel
+    from deformer.tables.loading import load_frame_model
 
-    fitted = FrameModel.load(find_model(model)) if model else None
+    fitted = load_frame_model(find_model(model)) if model else None
     keys = {"max_steps": steps, "max_minutes": minutes, "seed": seed}
     commands.impute(data, fitted, out, _reading(context), keys, estimate, interval, draws, plot)
 

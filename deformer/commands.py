@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from deformer.datasets import POWER_COLUMNS
 from deformer.errors import DeformerError, tell
 from deformer.files import atomic_write, check_has_folder, check_not_input, experiments_dir
 from deformer.inference import Predictor
-from deformer.metrics import likelihood_scores, nll_by_example, series_scores
+from deformer.metrics import nll_by_example
+from deformer.npy import open_npy
+from deformer.printing import defuse
 from deformer.settings import ModelSpec
-from deformer.training.base_task import eval_subset
 from deformer.training.job import Job
+from deformer.training.tasks import benchmark_task
 
 
 def find_model(model: Path) -> Path:
@@ -49,31 +52,30 @@ def score(
 def _score_test_split(job: Job, predictor: Predictor, examples: int | None) -> list[dict[str, Any]]:
     """One row a score, each with what a reader needs to compare it with a published one."""
     data, settings = job.load_data(), job.settings.train
-    rows = eval_subset(len(data.test), examples or settings.eval_examples)
-    x, reason = data.test[rows], "--examples" if examples else "the job's eval_examples; see --examples"
-    count = f"all {len(x)}" if len(x) == len(data.test) else f"{len(x)} of {len(data.test)}"
-    subset = "" if len(x) == len(data.test) else f", a seeded random subset ({reason})"
+    keys = {"eval_examples": examples or settings.eval_examples, "valid_examples": len(data.valid)}
+    settings = settings.model_copy(update=keys | {"eval_precision": "float32"})
+    task = benchmark_task(predictor.model, replace(data, train=data.train[:1]), settings)  # Nothing trains.
+    scored, total = len(task.test_rows), len(data.test)
+    reason = "--examples" if examples else "the job's eval_examples; see --examples"
+    count = f"all {total}" if scored == total else f"{scored} of {total}"
+    subset = "" if scored == total else f", a seeded random subset ({reason})"
     tell(f"Scoring {count} test examples of {data.name}{subset}.")
-    if data.test_hidden is None:
-        scores, errors = likelihood_scores(predictor.log_probs_by_order(x, settings.ensemble_orders))
-        facts = {"ensemble_orders": scores["ensemble_orders"]}
-    else:
-        hidden = data.test_hidden[rows]
-        if not hidden.any():
-            raise DeformerError("none of these series has a hidden cell: raise --examples")
-        scores, errors = series_scores(predictor.quantiles(x, hidden), x, hidden)
-        facts = {"fold": settings.fold, "missing_ratio": settings.missing_ratio}
-    facts = {"dataset": data.name, "examples": len(x), "test_size": len(data.test)} | facts
+    test = task.test()
+    protocol = ("ensemble_orders",) if data.test_hidden is None else ("fold", "missing_ratio")
+    facts = {"dataset": data.name, "examples": scored, "test_size": total}
+    facts |= {key: getattr(settings, key) for key in protocol}
     return [
-        {"score": name, "value": f"{scores[name]:.4f}", "standard_error": f"{error:.4f}"} | facts
-        for name, error in errors.items()
+        {"score": name, "value": f"{test.scores[name]:.4f}"}
+        | {"standard_error": "" if error is None else f"{error:.4f}"}
+        | facts
+        for name, error in test.standard_errors.items()
     ]
 
 
 def sample(predictor: Predictor, n: int, given: Path | None, out: Path | None, seed: int) -> None:
     known = read_examples(given) if given else None
     check_output(out, (".csv", ".npy"), given)
-    write_draws(draw(predictor, n, known, seed), predictor.spec, n, out)
+    write_draws(draw(predictor, n, known, seed), predictor.spec, out)
 
 
 def draw(predictor: Predictor, n: int, known: np.ndarray | None, seed: int | None) -> np.ndarray:
@@ -87,14 +89,10 @@ def draw(predictor: Predictor, n: int, known: np.ndarray | None, seed: int | Non
     return x.round().astype(np.min_scalar_type(spec.levels - 1)) if spec.levels else x
 
 
-def write_draws(x: np.ndarray, spec: ModelSpec, n: int, out: Path | None) -> None:
+def write_draws(x: np.ndarray, spec: ModelSpec, out: Path | None) -> None:
     if out and out.suffix.lower() == ".npy":
         with atomic_write(out) as file:
             np.save(file, x)
-    elif out and out.suffix.lower() == ".png":
-        from deformer.figures import grid, to_pixels, write_png
-
-        write_png(out, grid(to_pixels(x, spec), n if len(x) > n else min(n, 10)))
     else:
         write_table(out, column_names(spec), x.reshape(len(x), -1))
 
@@ -109,28 +107,17 @@ def column_names(spec: ModelSpec) -> Sequence[str]:
 def read_examples(path: Path) -> np.ndarray:
     if path.suffix.lower() != ".npy":
         raise DeformerError(f"{path}: examples must be in a .npy file, as numpy.save writes it")
-    try:
-        # A memory map cannot unpickle, and checks the header against the file's size before allocating.
-        x = np.lib.format.open_memmap(path, mode="r")
-    except ValueError:
-        raise DeformerError(f"{path} is not a whole .npy array of numbers; nothing in it was run") from None
-    if x.dtype.kind not in "biuf":
-        raise DeformerError(f"{path} must hold real numbers, not {x.dtype}")
+    x = open_npy(path)
     if not x.size:
         raise DeformerError(f"{path} holds no examples")
     return np.array(x, dtype=np.float32 if x.itemsize <= 4 else np.float64)
-
-
-def as_text(name: str) -> str:
-    """The apostrophe keeps a spreadsheet from running a name as a formula."""
-    return "'" * name.lstrip().startswith(("=", "+", "-", "@")) + name
 
 
 def write_table(out: Path | None, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write CSV to `out`, or to standard output."""
     with atomic_write(out) if out else nullcontext(sys.stdout.buffer) as file:
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n")
-        writer.writerow(map(as_text, header))
+        writer.writerow(map(defuse, header))
         writer.writerows(rows)
         file.flush()
 

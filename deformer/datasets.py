@@ -5,7 +5,6 @@ Every draw comes from NumPy's legacy RandomState, in the published order: other 
 
 import hashlib
 import io
-import sys
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,7 @@ import numpy as np
 
 from deformer import downloads, physionet
 from deformer.downloads import BITS_SHA256, URLS, File, cached, expect, fetch, present
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell_notes
 from deformer.scales import Scale
 
 TWENTY = tuple(name for name in BITS_SHA256 if name != "mnist")
@@ -61,6 +60,22 @@ class Dataset:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.train.shape[1:]
+
+    def check_complete(self) -> None:
+        """What a density needs of a script's own data. Otherwise training would only seem to diverge."""
+        for split in SPLITS:
+            x, name = getattr(self, split), f"the {split} split of {self.name}"
+            if not isinstance(x, np.ndarray) or x.dtype.kind not in "biuf":
+                raise DeformerError(f"{name} must be a NumPy array of numbers")
+            if not x.size or x.shape[1:] != self.shape:
+                raise DeformerError(f"{name} must hold examples of shape {self.shape}; it is {x.shape}")
+            if self.levels and (x.dtype.kind == "f" or x.min() < 0 or x.max() >= self.levels):
+                raise DeformerError(f"{name} must be of type uint8, from 0 to {self.levels - 1}")
+            if not np.isfinite([x.min(), x.max()]).all():
+                raise DeformerError(
+                    f"{name} has NaN or infinite values: drop those examples, or save a table with gaps as "
+                    "a file and name that in train.dataset"
+                )
 
     def off_grid(self) -> "Dataset":
         """With the training values spread over their grid. A head with fine bins would otherwise learn the
@@ -138,7 +153,7 @@ def _cifar10(train_prop: float) -> Dataset:
         images, test = fetch(source, _read_cifar10, URLS["cifar10"])
     else:
         images, test = fetch(source, _read_cifar10_subset)
-        print(f"note: {source} stands in for {archive}: a smoke run, not the benchmark", file=sys.stderr)
+        tell_notes([f"{source} stands in for {archive}: a smoke run, not the benchmark"])
     train, valid = hold_out(images, train_prop)
     data = Dataset("cifar10", train, valid, test, 256, protocol={"source": source, "train_prop": train_prop})
     data.protocol["subset"] = source != archive

@@ -8,7 +8,20 @@ from torch import Tensor, distributions
 from torch.distributions import Distribution
 
 from deformer.bins import locate
+from deformer.errors import DeformerError
 from deformer.scales import MARGIN
+
+
+def median_of(distribution: Distribution) -> Tensor:
+    """Also of one of torch's own, which a script's head may return."""
+    if hasattr(type(distribution), "median"):
+        return distribution.median
+    try:
+        return distribution.icdf(torch.tensor(0.5))
+    except NotImplementedError:
+        raise DeformerError(
+            f"{type(distribution).__name__} has neither `median` nor `icdf`: give it one, or ask for draws"
+        ) from None
 
 
 class Bits(distributions.Bernoulli):

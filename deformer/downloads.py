@@ -17,7 +17,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell, tell_notes
 from deformer.files import atomic_write, data_dir
 
 T = TypeVar("T")
@@ -98,7 +98,7 @@ def fetch(name: str, read: Callable[[File], T], url: str | None = None) -> T:
 
     import pooch
 
-    print(f"Downloading {url}", file=sys.stderr)
+    tell(f"Downloading {url}")
     download = io.BytesIO()
     try:
         pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=30, chunk_size=2**16)(
@@ -143,7 +143,7 @@ def _keep(path: Path, content: io.BytesIO) -> None:
         with atomic_write(path) as file:
             file.write(content.getbuffer())
     except OSError as error:
-        print(f"note: {path.name} is not kept for next time: {error}", file=sys.stderr)
+        tell_notes([f"{path.name} is not kept for next time: {error}"])
 
 
 def expect(what: str, found: object, published: object) -> None:

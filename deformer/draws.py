@@ -17,13 +17,14 @@ class Part:
 
     def __init__(self, batch: Tensor, own: slice = slice(None), seed: int | None = None) -> None:
         self.batch, self.own, self.seed = batch, own, seed
-        self._generators: dict[torch.device, torch.Generator] = {}
+        self._generators: dict[str, torch.Generator] = {}
 
     def generator(self, device: torch.device) -> torch.Generator | None:
         """Gives every part of the step the same numbers."""
-        if self.seed is not None and device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(self.seed)
-        return self._generators.get(device)
+        # By type: `cuda` and `cuda:0` compare unequal, and two generators would repeat each other's numbers.
+        if self.seed is not None and device.type not in self._generators:
+            self._generators[device.type] = torch.Generator(device).manual_seed(self.seed)
+        return self._generators.get(device.type)
 
 
 _PART: ContextVar[Part | None] = ContextVar("part", default=None)
@@ -60,6 +61,5 @@ def uniform(shape: Sequence[int], device: torch.device) -> Tensor:
     """`torch.rand`, for a first axis that runs over the examples."""
     if (part := _current(shape[0])) is None:
         return torch.rand(shape, device=device)
-    return torch.rand((len(part.batch), *shape[1:]), device=device, generator=part.generator(device))[
-        part.own
-    ]
+    whole = torch.rand((len(part.batch), *shape[1:]), device=device, generator=part.generator(device))
+    return whole[part.own]

@@ -1,14 +1,11 @@
 """A job's figures. Those of images are the paper's, laid out for MNIST and scaled to other sizes."""
 
-import json
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -17,15 +14,15 @@ from deformer.datasets import Dataset
 from deformer.errors import DeformerError, tell
 from deformer.files import METRICS, atomic_write
 from deformer.images.fitting import load_images
+from deformer.images.grids import enlarge, grid, to_pixels
 from deformer.inference import Predictor
-from deformer.settings import ModelSpec
+from deformer.plots import MAX_HISTOGRAMS, learning_curve, legend, panels, write_png
 from deformer.training.job import Job
 from deformer.training.report import logging_to
 
 RED, GREEN = (255, 0, 0), (0, 255, 0)
 # The paper's test images, as places among MNIST's 10,000. Other splits give the same relative places.
 FILLED_IMAGES, ANIMATED_IMAGE = np.array([2501, 3501, 4501, 8501, 9501]), 7700
-MAX_HISTOGRAMS = 24
 
 
 def write_figures(folder: Path, out: Path | None = None, seed: int = 0, orders: int = 10) -> list[Path]:
@@ -60,15 +57,6 @@ def write_figures(folder: Path, out: Path | None = None, seed: int = 0, orders: 
     return paths
 
 
-def write_png(path: Path, picture: Image.Image | Figure) -> Path:
-    with atomic_write(path) as file:
-        if isinstance(picture, Figure):
-            picture.savefig(file, format="png", dpi=120)
-        else:
-            picture.save(file, format="png")
-    return path
-
-
 # Images
 
 
@@ -94,32 +82,8 @@ def _write_image_figures(
     yield write_animation(out / "fixed_order.gif", image, np.arange(pixels))
 
 
-def to_pixels(x: np.ndarray, spec: ModelSpec) -> np.ndarray:
-    """Examples as bytes: (N, height, width), with a last axis of three if they have colour."""
-    assert spec.levels is not None
-    pixels = (x * (255 / (spec.levels - 1))).round().astype(np.uint8)
-    return np.moveaxis(pixels, 1, -1) if pixels.ndim == 4 else pixels
-
-
 def _rgb(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.ndim == 4 else np.stack([pixels] * 3, axis=-1)
-
-
-def _enlarge(tile: np.ndarray, times: int = 1) -> np.ndarray:
-    """By nearest neighbour. Tiny images are first brought up to about MNIST's size."""
-    zoom = times * max(32 // max(tile.shape[:2]), 1)
-    return tile.repeat(zoom, axis=0).repeat(zoom, axis=1)
-
-
-def grid(pixels: np.ndarray, columns: int) -> Image.Image:
-    """Tiles row by row, with one white pixel between them and no outer border."""
-    tiles = [Image.fromarray(_enlarge(tile)) for tile in pixels]
-    width, height = tiles[0].width + 1, tiles[0].height + 1
-    size = columns * width - 1, math.ceil(len(tiles) / columns) * height - 1
-    sheet = Image.new(tiles[0].mode, size, "white")
-    for index, tile in enumerate(tiles):
-        sheet.paste(tile, (index % columns * width, index // columns * height))
-    return sheet
 
 
 def patterns(height: int, width: int, seed: int) -> np.ndarray:
@@ -154,7 +118,7 @@ def write_animation(path: Path, image: np.ndarray, order: np.ndarray) -> Path:
     turn, frames = order.argsort().reshape(colours.shape), []
     for now in range(len(order)):
         shown = np.where(turn < now, colours, red + (turn > now)).astype(np.uint8)
-        frames.append(Image.fromarray(_enlarge(shown, 4)))
+        frames.append(Image.fromarray(enlarge(shown, 4)))
         frames[-1].putpalette(palette)
     # A GIF counts in hundredths of a second, so the paper's 75 ms is a mean.
     durations = [(70, 80)[index % 2] for index in range(len(frames))]
@@ -168,42 +132,8 @@ def write_animation(path: Path, image: np.ndarray, order: np.ndarray) -> Path:
 # Plots
 
 
-def panels(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows + 0.4), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
-
-
-def legend(figure: Figure) -> None:
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-
-
 def _column_name(data: Dataset, column: int) -> str:
     return data.columns[column] if data.columns else f"x{column}"
-
-
-def learning_curve(metrics: Path, unit: str) -> Figure | None:
-    records = []
-    for line in metrics.read_text().splitlines() if metrics.exists() else []:
-        with suppress(json.JSONDecodeError):  # A running job may be in the middle of a line.
-            records.append(json.loads(line))
-    curves = {
-        name: np.array(points)
-        for name, key in (("training", "train_loss"), ("validation", "valid_loss"))
-        if (points := [(record["step"], record[key]) for record in records if key in record])
-    }
-    if not curves:
-        return None
-    figure, (axes,) = panels(1, 1, (6, 3.6))
-    for name, curve in curves.items():
-        axes.plot(*curve.T, "o-" if name == "validation" else "-", markersize=4, linewidth=1, label=name)
-    # The first steps' losses are so high that they would flatten the rest.
-    steps, losses = np.concatenate(list(curves.values())).T
-    if spread := np.ptp(late := losses[steps >= 0.02 * steps.max()]):
-        axes.set_ylim(losses.min() - 0.05 * spread, late.max() + 0.2 * spread)
-    axes.set(xlabel="step", ylabel=unit)
-    axes.legend()
-    return figure
 
 
 def marginals(predictor: Predictor, data: Dataset, seed: int) -> Figure:

@@ -13,8 +13,10 @@ import torch
 
 from deformer import storage
 from deformer.errors import DeformerError
+from deformer.models import Model
 from deformer.schema import find_job_file
-from deformer.settings import Defaults, Kind, check_job, read_job
+from deformer.settings import Defaults, Kind, ModelSpec, check_job, read_job
+from deformer.training.base_job import check_no_strays
 from deformer.training.job import Job
 from deformer.training.report import logging_to
 
@@ -67,6 +69,16 @@ def run_unsaved(
             interruption = signal.Signals(int(stop.code or 0) - 128)
     signal.raise_signal(interruption)
     raise DeformerError(f"the fit was stopped by {interruption.name}")
+
+
+def save_fitted(folder: Path, model: Model, spec: ModelSpec) -> None:
+    """Without a job. This replaces only a model of the same sort that was saved in the same way."""
+    if saved := storage.read_model(folder):
+        alike = saved[0].own_images if spec.kind == "image" else saved[0].table
+        if not alike or find_job_file(folder).exists():
+            raise DeformerError(f"{folder} holds another model, which would be lost: choose another folder")
+    check_no_strays(folder)
+    storage.save(folder, model, spec)
 
 
 def _logged(run: Callable[[Job], Fitted], job: Job, log: TextIO) -> Fitted:

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from deformer.allocator import keep_freed_memory
 from deformer.cache import Cache
-from deformer.distributions import Quantiles
+from deformer.distributions import Quantiles, median_of
 from deformer.errors import DeformerError
 from deformer.models import DensityModel, Model, SeriesModel
 from deformer.precision import autocast, batch_values
 from deformer.schema import Precision
 
 CACHE_BYTES = 2**31
+MAX_BATCH = 2**16 - 1  # CUDA's fused attention kernels fail on more examples.
 
 
 def published_orders(cells: int, count: int = 10) -> Tensor:
@@ -140,7 +141,7 @@ class Predictor(nn.Module):
                 if not model.transformer.attending:  # The cells that every example knows need no token.
                     cache = Cache(0)
                     cache.cells = first = min(int(known.min()), model.n_cells - 1)
-                values[:, first:] = model(values, cells, known=known, cache=cache).median
+                values[:, first:] = median_of(model(values, cells, known=known, cache=cache))
                 filled[rows] = _by_cell(values, cells)
         return filled
 
@@ -166,11 +167,12 @@ class Predictor(nn.Module):
                 values, cells, known = _known_first(flat[rows], orders[rows], model.device)
                 cache, first = Cache(tokens), int(known.min())
                 cache.cells = 0 if attending else first  # Without attention, there is nothing to read.
-                # The first pass reads all the cells that every example knows; later ones take one cell.
-                for k in range(first, model.n_cells):
-                    drawn = model(values[:, : k + 1], cells[:, : k + 1], cache=cache).sample()[:, -1]
-                    values[:, k] = values[:, k].where(k < known, drawn)
-                    cache.cells = k + 1
+                span = model.drawn_together(len(values))
+                # The first pass reads all the cells that every example knows; later ones take the next.
+                for k in range(first, model.n_cells, span):
+                    stop = min(k + span, model.n_cells)
+                    _draw_last(model, values[:, :stop], cells[:, :stop], known, k, cache)
+                    cache.cells = stop
                 filled[rows] = _by_cell(values, cells)
         return filled
 
@@ -186,7 +188,7 @@ class Predictor(nn.Module):
 
     def _batch_size(self, cells: int) -> int:
         per_cell = max(self.spec.settings.dim_feedforward, 4 * self.spec.settings.d_model)
-        return max(batch_values(self.model.device) // (cells * per_cell), 1)
+        return min(max(batch_values(self.model.device) // (cells * per_cell), 1), MAX_BATCH)
 
     def _batches(self, examples: int, size: int | None = None) -> Iterator[slice]:
         size = self.batch_size or size or self._batch_size(self.model.n_cells)
@@ -221,6 +223,25 @@ class Predictor(nn.Module):
         ):
             raise DeformerError(f"order must be a permutation of 0 to {cells - 1}, or one for each example")
         return orders.long().expand(examples, cells)
+
+
+def _draw_last(
+    model: DensityModel, values: Tensor, cells: Tensor, known: Tensor, start: int, cache: Cache
+) -> None:
+    """Draw the unknown `values` from `start` on, in place.
+
+    Several are drawn again and again from the same noise. Each pass settles at least one more, and one that
+    changes nothing shows that each was drawn given those before it, exactly as one at a time.
+    """
+    count, last = values.shape[1] - start, values[:, start:]
+    given = torch.arange(start, start + count, device=known.device) < known[:, None]
+    seed = int(torch.randint(2**62, ())) if count > 1 else None
+    for _ in range(count):
+        with seeded(seed, model.device):
+            drawn = last.where(given, model(values, cells, cache=cache).sample()[:, -count:])
+        if count > 1 and drawn.equal(last):
+            return
+        last.copy_(drawn)
 
 
 def _as_tensor(x: Any) -> Tensor:

@@ -9,13 +9,15 @@ from torch import Tensor
 
 from deformer.distributions import Quantiles
 
-Scores = tuple[dict[str, Any], dict[str, float]]
+Scores = tuple[dict[str, Any], dict[str, float | None]]
 
 
-def pooled(numerators: Tensor, denominators: Tensor) -> tuple[float, float]:
+def pooled(numerators: Tensor, denominators: Tensor) -> tuple[float, float | None]:
     """A ratio of sums over examples, and its standard error. Cells of one example are not independent."""
     ratio, count = numerators.sum() / denominators.sum(), len(numerators)
-    variance = (numerators - ratio * denominators).square().sum() * count / max(count - 1, 1)
+    if count < 2:
+        return ratio.item(), None
+    variance = (numerators - ratio * denominators).square().sum() * count / (count - 1)
     return ratio.item(), (variance.sqrt() / denominators.sum()).item()
 
 
@@ -48,5 +50,5 @@ def series_scores(quantiles: Tensor, x: np.ndarray, hidden: np.ndarray) -> Score
     crps, crps_error = pooled(by_example(predicted.pinball(truth)), by_example(truth.abs()))
     rmse = math.sqrt(mse)
     scores = {"mae": mae, "rmse": rmse, "crps": crps, "quantiles": quantiles.shape[1]}
-    errors = {"mae": mae_error, "rmse": mse_error / (2 * rmse or 1), "crps": crps_error}
+    errors = {"mae": mae_error, "rmse": mse_error and mse_error / (2 * rmse or 1), "crps": crps_error}
     return scores | {"examples": len(x), "targets": len(truth)}, errors

@@ -52,6 +52,10 @@ class DensityModel(Model):
         """What to make of a random order when the caller has named none."""
         return order
 
+    def drawn_together(self, examples: int) -> int:
+        """Cells that a batch of this size draws at a time. More than one needs a model without a cache."""
+        return 1
+
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
         """Each flat example's NLL per cell, or an unbiased estimate of it."""
         values = x.gather(1, order)

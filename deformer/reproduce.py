@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
-from deformer import datasets, recipes, storage
+from deformer import recipes, storage
 from deformer.files import experiments_dir
 from deformer.precision import has_bfloat16
 from deformer.recipes import BENCHMARKS, GROUPS
 from deformer.training.job import Job
 from deformer.training.loop import train
-from deformer.training.tasks import DensityTask, SeriesTask
+from deformer.training.report import plus_minus
+from deformer.training.tasks import benchmark_task
 
 GPU_SPEED = 30.0  # Against two CPU cores. An estimate: no recipe has been tuned on a GPU.
 LABELS = {
@@ -59,13 +60,8 @@ def device_speed() -> float:
 
 
 def write_job(name: str, recipe: str, minutes: float | None, keys: dict[str, Any], folder: Path) -> Path:
-    on_cpu, ratio = not torch.cuda.is_available(), keys.get("missing_ratio", 0.1)
-    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), on_cpu, ratio)
-    if recipe == "tuned" and name in datasets.TWENTY:
-        job["train"]["max_steps"] = min(job["train"]["max_steps"], len(datasets.load(name).train))
-    if "eval_examples" in keys and keys["eval_examples"] < job["train"].get("valid_examples", 0):
-        del job["train"]["valid_examples"]
-    job["train"] |= keys
+    on_cpu = not torch.cuda.is_available()
+    job = recipes.job_for(BENCHMARKS[name], recipe, minutes, device_speed(), on_cpu, keys)
     return Job.create(folder, BENCHMARKS[name].kind, job).folder
 
 
@@ -73,9 +69,8 @@ def run(name: str, folder: Path) -> dict[str, Any]:
     kind = BENCHMARKS[name].kind
     with Job(folder, kind) as job:
         print(f"Running {job.file}")
-        data, task = job.load_data(), SeriesTask if kind == "csdi" else DensityTask
-        model = storage.build_model(job.model_spec(data), job.settings.train.seed)
-        return train(job, task(model, data, job.settings.train))
+        data = job.load_data()
+        return train(job, benchmark_task(job.build_model(data), data, job.settings.train))
 
 
 def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
@@ -89,7 +84,7 @@ def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
         [*results["standard_errors"], *(k for k in (*published, "bits_per_dim") if k in test)]
     )
     for score in scores:
-        error = f" +/- {results['standard_errors'][score]:.4f}" if score in results["standard_errors"] else ""
+        error = plus_minus(results["standard_errors"].get(score))
         lines += [f"  {LABELS.get(score, score).format(**test)}", f"    {test[score]:9.4f}  this job{error}"]
         if not protocol.get("subset"):
             lines += [f"    {value:9g}  {source}" for source, value in published.get(score, {}).items()]

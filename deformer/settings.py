@@ -188,7 +188,10 @@ def _file_problems(train: dict[str, Any], model: dict[str, Any], kind: Kind) -> 
 def _name_problems(train: dict[str, Any], kind: Kind, names: tuple[str, ...]) -> Iterator[str]:
     if "dataset" in train and train["dataset"] not in names:
         choices = ", ".join(names) + (f" or the path of {_FILES[kind]}" if kind in _FILES else "")
-        yield f"train.dataset: the {kind} model takes {choices}, not {train['dataset']!r}"
+        yield (
+            f"train.dataset: the {kind} model takes {choices}, not {train['dataset']!r} "
+            "(another name is known only to a script that lists it in own_datasets)"
+        )
 
 
 def _misplaced_keys(
@@ -230,3 +233,4 @@ class ModelSpec(BaseSpec):
     table: dict[str, Any] = Field(default_factory=dict)
     settings: ModelSettings
     own_images: bool = False  # Fitted to a user's images, so arrays are read as those were.
+    own_parts: tuple[str, ...] = ()  # Classes from the script that trained it, which alone can rebuild it.

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -25,6 +26,7 @@ from deformer.tuned_series import TunedSeries
 
 WEIGHTS, SPEC = "best_params.pth", "model.json"
 ORIGINAL_CSDI_WEIGHTS = "csdi_best_params.pth"
+Edit = Callable[[Model], object]
 Weights = dict[str, Tensor]
 Spec = TypeVar("Spec", bound=BaseSpec)
 
@@ -43,24 +45,37 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def build_model(spec: ModelSpec, seed: int = 2010) -> Model:
-    """A new model with random weights."""
+def build_model(spec: ModelSpec, seed: int = 2010, edit: Edit | None = None) -> Model:
+    """A new model with random weights. `edit` may change it in place, and draws from the same seed."""
     with seeded(seed, torch.device("cpu")):
-        if spec.settings.anchored:
-            return AnchoredImage(spec)
-        if spec.scales:
-            return TunedTimeline(spec) if spec.kind == "csdi" else TunedMixed(spec)
-        return MODELS[spec.settings.recipe, spec.kind](spec)
+        model = _model_type(spec)(spec)
+        if edit:
+            edit(model)
+    return model
 
 
-def load(folder: str | Path, device: str | torch.device | None = None) -> Predictor:
+def _model_type(spec: ModelSpec) -> type[Model]:
+    if spec.settings.anchored:
+        return AnchoredImage
+    if spec.scales:
+        return TunedTimeline if spec.kind == "csdi" else TunedMixed
+    return MODELS[spec.settings.recipe, spec.kind]
+
+
+def load(folder: str | Path, device: str | torch.device | None = None, edit: Edit | None = None) -> Predictor:
     """Open a job folder's best model, on CUDA when there is one unless `device` says otherwise."""
     folder = Path(folder).expanduser()
     saved = read_model(folder)
     if saved is None:
         raise DeformerError(f"{folder} is not a saved model: it has no {WEIGHTS}")
     spec, weights = saved
-    model = build_model(spec)
+    model = build_model(spec, edit=edit)
+    # A folder names its script's classes, but is never trusted to say where code is to be found.
+    if missing := sorted(set(spec.own_parts) - set(model.own_parts())):
+        raise DeformerError(
+            f"the model in {folder} has its script's own {', '.join(missing)}: open it from Python, with "
+            "deformer.load(folder, edit=...) and the function that adds it"
+        )
     load_weights(model, weights, folder)
     return Predictor(model.to(device or default_device())).eval()
 

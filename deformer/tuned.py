@@ -141,6 +141,8 @@ class TunedImage(TunedDensity):
 
 class TunedTabular(TunedDensity):
     def __init__(self, spec: ModelSpec) -> None:
+        if len(spec.shape) != 1:
+            raise DeformerError(f"the tuned table model takes flat rows, not examples of shape {spec.shape}")
         (columns,), settings = spec.shape, spec.settings
         if spec.levels not in (None, 2):
             raise DeformerError(f"the tuned table model takes numbers or bits, not {spec.levels} levels")

@@ -220,6 +220,10 @@ class AnchoredImage(TunedImage):
         rank = ranks_of(order).unflatten(1, (self.context.shape[0], -1))
         return (rank.amin(1, keepdim=True) * self.n_cells + rank).flatten(1).argsort(dim=1)
 
+    def drawn_together(self, examples: int) -> int:
+        """A pass for a few images is all overhead, and distant pixels seldom change each other's draws."""
+        return min(192 // examples, 128) if examples <= 8 else 1
+
     def loss(self, x: Tensor, order: Tensor) -> Tensor:
         if self.training:
             drawn = leading(len(x), 3)  # So that the orders of draws are familiar too.

@@ -88,6 +88,7 @@ def test_score_repeats_the_jobs_own_test(run, jobs, kind):
 
 
 def test_examples_overrides_the_job(run):
+    assert table(run("score tabular --examples 1")).standard_error.isna().all()
     assert "5 of 20" in run("score tabular --examples 5").err
     assert list(table(run("score tabular --examples 99")).examples) == [20, 20]
 

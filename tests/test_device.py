@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import deformer
 from deformer import heads, tuned_mixed
 from deformer.datasets import Dataset
+from deformer.draws import Part
 from deformer.errors import DeformerError
 from deformer.training import base_task, memory, table_task, tasks
 from deformer.training.gradients import Gradients
@@ -158,11 +159,16 @@ def test_a_deal_in_fixed_shapes_has_a_slot_for_every_token(monkeypatch, cells):
     assert len(slots.unique()) == len(cells) and columns.max() < 5
 
 
+def test_a_part_has_one_generator_however_its_device_is_spelt():
+    part = Part(torch.arange(4), seed=0)
+    assert part.generator(torch.device("cpu")) is part.generator(torch.device("cpu", 0))
+
+
 def test_data_goes_to_a_gpu_only_if_it_leaves_room(job, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (1000, 8000))
     assert [memory.fits(torch.empty(n), torch.device("cuda")) for n in (125, 126)] == [True, False]
     monkeypatch.setattr(base_task, "default_device", lambda: torch.device("meta"))
-    monkeypatch.setattr(tasks, "fits", lambda *_: False)
+    monkeypatch.setattr(base_task, "fits", lambda *_: False)
     task = make_task(job, "tabular")
     assert task.train_data.is_cpu and task.examples(torch.arange(3)).is_meta
 

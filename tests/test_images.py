@@ -165,6 +165,7 @@ def cut(path):
         ("a.npy", lambda p: np.save(p, GREY / 128 - 1), "scale them"),
         ("a.npy", lambda p: np.save(p, GREY / 200), "scale them"),
         ("a.npy", lambda p: np.save(p, GREY.reshape(40, -1)), r"shape \(40, 30\)"),
+        ("a.npy", lambda p: np.save(p, np.ones((5, 3, 3, 3))), "first or last: save the images as picture"),
         ("a.npy", lambda p: np.save(p, GREY * 0), "nothing to learn"),
         ("a.h5", lambda p: h5py.File(p, "w").create_dataset("x", (10**9, 8, 8), "u1").file.close(), "limit"),
     ],

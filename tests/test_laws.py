@@ -279,3 +279,18 @@ def test_a_seed_repeats_draws_and_leaves_the_global_generator_alone():
 def test_bad_input_is_refused(x, order, message):
     with pytest.raises(DeformerError, match=message):
         Predictor(make("paper", *DATA["colour"])).log_prob(x, order)
+
+
+def test_cells_that_are_drawn_together_follow_the_density():
+    settings = ModelSettings(
+        recipe="tuned", anchored=True, width=8, dim_feedforward=8, num_layers=1, neighbours=1
+    )
+    model = deformer.build_model(ModelSpec(kind="image", shape=(2, 2), levels=3, settings=settings))
+    with torch.no_grad():
+        model.head.habit += 1  # So that a level tends to recur.
+    assert model.drawn_together(8) >= model.n_cells
+    given, order = torch.tensor([torch.nan, 1, torch.nan, torch.nan]), [1, 3, 0, 2]
+    drawn = deformer.Predictor(model, "float32", 8).impute(given, draws=1200, order=order, seed=0)
+    rows, counts = drawn.unique(dim=0, return_counts=True)
+    chances = deformer.Predictor(model).cell_log_probs(rows, order)[:, [0, 2, 3]].sum(1).exp()
+    assert (rows[:, 1] == 1).all() and (counts / len(drawn) - chances).abs().sum() < 0.12

@@ -2,14 +2,13 @@
 
 import itertools
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import ROOT, made_up
+from helpers import made_up
 
 import deformer
 from deformer import datasets, recipes
@@ -37,6 +36,15 @@ def test_the_model_grows_with_the_budget_and_the_device():
         return recipes.job_for(recipes.BENCHMARKS["mnist"], "tuned", minutes, speed, True)["model"]["width"]
 
     assert width(1, 1) < width(10, 1) == recipes.read("tuned/mnist")["model"]["width"] < width(10, 30)
+
+
+def test_a_benchmark_may_differ_from_its_job_file():
+    def tuned(name, **keys):
+        return recipes.job_for(recipes.BENCHMARKS[name], "tuned", None, 1, True, keys)
+
+    members = [tuned("physionet", missing_ratio=ratio)["model"]["members"] for ratio in (0.1, 0.5, 0.9)]
+    assert members[0] == members[2] == tuned("physionet")["model"]["members"] > members[1]
+    assert tuned("dna")["train"]["max_steps"] < tuned("nltcs")["train"]["max_steps"]
 
 
 def test_validation_shrinks_with_the_budget_and_the_examples(job):
@@ -134,11 +142,3 @@ def test_fresh_noise_keeps_each_value_in_its_step(job):
     assert (seen[0][:, 1] == x[:, 1]).all()
     assert (np.floor((seen[0][:, 0] + 1) * 4) == steps[:, 0]).mean() > 0.99
     assert np.abs(seen[0][:, 0] - x[:, 0]).mean() > 0.05
-
-
-def test_the_python_page_runs_on_the_demos_job(job, monkeypatch):
-    reproduce("digits", "tuned", None, job.parent / "demo", SMALL | {"eval_examples": 2})
-    monkeypatch.chdir(job.parent)
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)[1], names)
-    assert names["model"].impute(names["images"]).isfinite().all()

@@ -62,6 +62,21 @@ def test_a_faulty_job_ends_in_one_message_before_data_loads(job, launch, fault, 
     assert [path.name for path in job.iterdir()] == ["job.yaml"]
 
 
+@pytest.mark.parametrize("script", sorted(ROOT.glob("train_*.py")), ids=lambda path: path.name)
+def test_a_job_file_is_refused_without_importing_anything_heavy(job, script):
+    (job / "job.yaml").write_text("train: {patiense: 3}")
+    command = [sys.executable, "-X", "importtime", script, "job"]
+    done = subprocess.run(command, env=child_environment(), capture_output=True, text=True)
+    *imports, message = done.stderr.splitlines()
+    assert done.returncode == 1 and "train.patiense is not a known key" in message
+    assert not {line.split("|")[-1].strip() for line in imports} & {
+        "torch",
+        "pandas",
+        "matplotlib",
+        "sklearn",
+    }
+
+
 def test_a_missing_job_or_argument_is_explained(launch, capsys):
     with pytest.raises(SystemExit, match=r"no job file .*typo/typo\.yaml"):
         launch("image", "typo")

@@ -165,6 +165,13 @@ def test_fills_keep_the_sign_of_their_variable(quick):
         {"t": [-200, -199, -197]},
         {"t": [202311, 202312, 202402]},
         {"t": ["2024013123", "2024020100", "2024020102"]},
+        {"t": ["2023.11", "2023.12", "2024.02"]},
+        {"t": [2023.10, 2023.11, 2024.01]},
+        {"t": ["2023.12", "2024.1", "2024.3"]},
+        {"t": [2023.75, 2024.0, 2024.5]},
+        {"t": [2023.1, 2023.2, 2023.4]},
+        {"t": ["Nov-68", "Dec-68", "Feb-69"]},
+        {"t": ["Nov-99", "Dec-99", "Feb-00"]},
         {"t": ["2023Q3", "2023Q4", "2024Q2"]},
         {"t": ["2023-W52", "2024-W01", "2024-W03"]},
         {"t": pd.Categorical(["2024-01-30", "2024-01-31", "2024-02-02"])},
@@ -280,6 +287,19 @@ def test_scores_are_not_rounded_and_integer_dates_can_be_sampled():
     assert (imputer.score_samples(frame) % 1 != 0).all()
     assert imputer.sample(1).t[0] == pd.Timestamp("2024-01-01")
     assert imputer.sample(2, given=gapped(frame[:3], [1], ["t", "x"])).x.tolist() == [*frame.x[[0, 2]]] * 2
+
+
+def test_a_named_month_with_two_digits_is_read_only_if_they_are_years():
+    def fit(times):
+        frame = pd.DataFrame(
+            {"t": times.strftime("%b-%y" if times.freqstr == "MS" else "%b-%d"), "x": range(40)}
+        )
+        return DEformerImputer(time="t", max_steps=0).fit(frame)
+
+    monthly = fit(pd.date_range("2020-01", periods=40, freq="MS"))
+    assert monthly.transform(pd.DataFrame({"t": ["Dec-24", "Dec-25"], "x": [1, np.nan]})).x.notna().all()
+    with pytest.raises(DeformerError, match=r"'Jan-01' .* is not a number or a date"):
+        fit(pd.date_range("2020-01", periods=40))
 
 
 def test_later_data_may_pass_the_limits_of_the_fitted_and_a_meter_is_no_id():

@@ -77,15 +77,17 @@ def test_a_hidden_value_of_a_million_does_not_move_its_prediction(model):
     data[5, 2] = 1.0
     changed = data.clone()
     changed[5, 2] = 1e6
-    (_, expected), (surprise, again) = (predictions.surprises(model, each) for each in (data, changed))
+    (_, expected), (surprise, again) = (
+        predictions.Scorer(model, each).surprises() for each in (data, changed)
+    )
     assert again[5, 0] == pytest.approx(expected[5, 0], abs=1e-4)
     assert np.isfinite(surprise[5, 0])
 
 
 def test_a_row_is_scored_without_the_later_ones(model):
     data = made_up()
-    assert predictions.log_probs(model, data[:50]) == pytest.approx(
-        predictions.log_probs(model, data)[:50], abs=1e-3
+    assert predictions.Scorer(model, data[:50]).log_probs() == pytest.approx(
+        predictions.Scorer(model, data).log_probs()[:50], abs=1e-3
     )
 
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from deformer.errors import DeformerError
-from deformer.figures import learning_curve, write_png
 from deformer.files import METRICS
+from deformer.plots import learning_curve, write_png
 
 
 def draw_losses(folder: Path, out: Path | None = None) -> Path:

@@ -14,6 +14,7 @@ import numpy as np
 from deformer.errors import DeformerError
 from deformer.images.formats import check_size, check_total, split_names
 from deformer.images.values import DEEP_NOTE, Images, fill, split_alpha, to_bytes, white_of
+from deformer.npy import check_real, open_npy
 
 Shape = tuple[int, ...]
 Header = tuple[Shape, np.dtype]
@@ -55,7 +56,12 @@ def as_planes(name: object, array: np.ndarray, model_shape: Shape | None) -> np.
         views = [view for view in views if view.shape[2:] == model_shape[-2:]][:1] or views[:1]
     elif len(views) > 1:
         views = [view for view in views if view.shape[2] == view.shape[3]]
-    if len(views) != 1:
+    if len(views) > 1:
+        raise DeformerError(
+            f"{name} has shape {shape}, so its channels may come first or last: save the images as picture "
+            "files in a folder, or from Python give a list of Pillow's images"
+        )
+    if not views:
         raise DeformerError(
             f"{name} has shape {shape}, which is not clearly a set of images: give (images, height, width), "
             "or add an axis of 1, 3 or 4 channels after the first or the last"
@@ -99,8 +105,7 @@ def read_array(path: Path, key: str | None, model_shape: Shape | None, levels: i
 
 def _check(name: object, header: Header, model_shape: Shape | None) -> None:
     shape, dtype = header
-    if dtype.kind not in "biuf":
-        raise DeformerError(f"{name} must hold real numbers, not {dtype}; nothing in it was run")
+    check_real(name, dtype)
     check_total(name, math.prod(shape))
     as_planes(name, np.broadcast_to(False, shape), model_shape)
 
@@ -132,7 +137,8 @@ def _opened(path: Path) -> Iterator[tuple[dict[str, Header], Callable[[str], np.
     with path.open("rb") as file:
         try:
             if suffix == ".npy":
-                yield {"": _header(file)}, lambda _: np.load(path, allow_pickle=False)
+                array = open_npy(path)
+                yield {"": (array.shape, array.dtype)}, lambda _: np.array(array)
             elif suffix == ".npz":
                 with (
                     np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays,

@@ -13,9 +13,11 @@ from PIL import Image
 from deformer.errors import DeformerError, tell, tell_notes
 from deformer.files import RESULTS, atomic_write, check_has_folder, check_not_input
 from deformer.images.formats import ARRAYS, LOSSLESS, PICTURES
+from deformer.images.grids import grid, to_pixels
 from deformer.images.pictures import check_lossless, encode, files_in
 from deformer.images.reading import read_images
 from deformer.images.values import Images
+from deformer.printing import defuse
 
 if TYPE_CHECKING:
     from deformer.images.model import ImageModel
@@ -36,10 +38,12 @@ def fit(data: Path, out: Path, array: str | None, keys: dict[str, Any]) -> None:
 
 
 def _report(results: dict[str, Any], cells: int) -> str:
-    bits, error = (results[key]["nll"] / cells / math.log(2) for key in ("test", "standard_errors"))
+    from deformer.training.report import plus_minus
+
+    nats_in_a_bit, error = cells * math.log(2), results["standard_errors"]["nll"]
+    bits, spread = results["test"]["nll"] / nats_in_a_bit, plus_minus(error and error / nats_in_a_bit)
     protocol = results["protocol"]
     split = "held-out" if "test_rows" in protocol else "test"
-    spread = f" +/- {error:.4f}" * (protocol["test_examples"] > 1)
     return (
         f"{bits:.4f}{spread} bits per dimension on {protocol['test_examples']:,} of "
         f"{protocol['test_size']:,} {split} images, after {results['steps']:,} steps."
@@ -55,7 +59,7 @@ def score(
     orders: int | None,
     examples: int | None,
 ) -> None:
-    from deformer.commands import as_text, check_output, write_table
+    from deformer.commands import check_output, write_table
 
     if examples:
         raise DeformerError("--examples applies to a benchmark's test split")
@@ -71,7 +75,7 @@ def score(
     images = model.read(data, array=array)
     tell_notes(images.notes)
     bits = model.bits_per_dim(images, orders or 1)
-    rows = zip(map(as_text, images.names), (f"{each:.5f}" for each in bits), strict=True)
+    rows = zip(map(defuse, images.names), (f"{each:.5f}" for each in bits), strict=True)
     write_table(out, ["image", "bits_per_dim"], rows)
     tell(f"Mean: {bits.mean():.4f} bits per dimension over {len(bits):,} image(s).")
 
@@ -100,8 +104,10 @@ def sample(
         paths = [out / f"sample_{index:0{len(str(len(x) - 1))}}.png" for index in range(len(x))]
         _check_not_inputs(paths, given)
         _write(dict(zip(paths, model.pictures(x), strict=True)))
+    elif out and out.suffix.lower() == ".png":
+        _write({out: grid(to_pixels(x, model.spec), n if len(x) > n else min(n, 10))})
     else:
-        write_draws(x, model.spec, n, out)
+        write_draws(x, model.spec, out)
 
 
 def impute(
@@ -114,14 +120,16 @@ def impute(
     draws: int | None,
     seed: int,
 ) -> None:
-    from deformer import ImageModel, load
+    from deformer import storage
+    from deformer.images.model import ImageModel
 
     if folder is None or out is None:
         raise DeformerError("in-painting needs a model from `deformer fit`, and an output: give -m and -o")
     if estimate != "median":
         raise DeformerError(f"--estimate {estimate} applies only to tables")
-    if not isinstance(model := load(folder), ImageModel):
+    if (predictor := storage.load(folder)).spec.kind != "image":
         raise DeformerError(f"{data} holds images, and {folder} is not a model of images")
+    model = ImageModel(predictor.model)
     is_array = data.is_file() and data.suffix.lower() in ARRAYS
     to_folder = not is_array and (data.is_dir() or out.is_dir() or (draws or 1) > 1)
     check_not_input(out, mask)

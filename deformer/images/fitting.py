@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from deformer import fitting, storage
+from deformer import fitting
 from deformer.datasets import SPLITS, Dataset, hold_out
 from deformer.errors import DeformerError, tell_notes
 from deformer.images.formats import describe, split_of
@@ -69,7 +69,7 @@ class ImageSet:
 
     def run(self, job: Job) -> ImageModel:
         data, settings = self.dataset(job.settings.train), job.settings.train
-        model = storage.build_model(job.model_spec(data), settings.seed)
+        model = job.build_model(data)
         return ImageModel(model, train(job, DensityTask(model, data, settings))).eval()
 
 

@@ -8,16 +8,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from deformer import storage
 from deformer.errors import DeformerError
+from deformer.fitting import save_fitted
 from deformer.images.arrays import ArrayImages
 from deformer.images.pictures import Picture, PictureImages
 from deformer.images.reading import add_mask, read_images
 from deformer.images.values import Images, to_bytes
 from deformer.inference import Predictor
 from deformer.models import Model
-from deformer.schema import find_job_file
-from deformer.training.base_job import check_no_strays
 
 CHUNK_VALUES = 2**23  # Scored at a time: as floats, with their orders, images take many times their bytes.
 
@@ -88,13 +86,7 @@ class ImageModel(Predictor):
 
     def save(self, folder: str | Path) -> None:
         """For `deformer.load` and the commands. This replaces only a model that was saved in the same way."""
-        folder = Path(folder).expanduser()
-        if (saved := storage.read_model(folder)) and (
-            find_job_file(folder).exists() or not saved[0].own_images
-        ):
-            raise DeformerError(f"{folder} holds another model, which would be lost: choose another folder")
-        check_no_strays(folder)
-        storage.save(folder, self.model, self.spec)
+        save_fitted(Path(folder).expanduser(), self.model, self.spec)
 
     def _check(self, images: Images) -> None:
         if len(self.spec.shape) == 2 and (name := images.first(images.coloured())):

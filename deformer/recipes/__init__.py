@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
@@ -21,6 +21,25 @@ class Benchmark:
     tuned: str  # The job files, by name.
     paper: str
     paper_cpu_examples: int  # As many as a CPU scores at paper size in a few minutes.
+    # By recipe, the `train` keys in which this benchmark differs from others that share its job file.
+    own_keys: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Other tuned job files, each with the `train` key and the open range that call for it.
+    variants: dict[str, tuple[str, float, float]] = field(default_factory=dict)
+
+    def tuned_file(self, keys: dict[str, Any]) -> str:
+        suited = (name for name, (key, low, high) in self.variants.items() if low < keys.get(key, low) < high)
+        return next(suited, self.tuned)
+
+
+# The Twenty Datasets that have fewer training rows than their job file has steps.
+_FEW_ROWS = {"dna": 1600, "tmovie": 4524, "cwebkb": 2803, "bbc": 1670, "ad": 2461}
+
+
+def _one_of_twenty(name: str) -> Benchmark:
+    own_keys = {"paper": {"batch_size": 1}}  # Their rows are as long as images.
+    if name in _FEW_ROWS:
+        own_keys["tuned"] = {"max_steps": _FEW_ROWS[name]}
+    return Benchmark("tabular", name, "twenty", "power", 32, own_keys)
 
 
 BENCHMARKS = {
@@ -30,8 +49,16 @@ BENCHMARKS = {
     "power": Benchmark("tabular", "power", "power", "power", 4000),
     "power-ardm": Benchmark("ardm", "power", "power-ardm", "power", 4000),
     "gas": Benchmark("tabular", "gas", "power", "power", 4000),
-    "physionet": Benchmark("csdi", "physionet", "physionet", "physionet", 799),
-} | {name: Benchmark("tabular", name, "twenty", "power", 32) for name in TWENTY}
+    "physionet": Benchmark(
+        "csdi",
+        "physionet",
+        "physionet",
+        "physionet",
+        799,
+        {},
+        {"physionet-half": ("missing_ratio", 0.3, 0.7)},
+    ),
+} | {name: _one_of_twenty(name) for name in TWENTY}
 GROUPS = {"twenty": TWENTY, "paper": ("mnist", "power", "power-ardm", "physionet")}
 
 
@@ -59,22 +86,28 @@ def job_for(
     minutes: float | None,
     speed: float,
     on_cpu: bool,
-    missing_ratio: float = 0.1,
+    keys: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The tuned files are sized for a `speed` of 1: two CPU cores with bfloat16."""
-    tuned = read(f"tuned/{benchmark.tuned}{'-half' * (0.3 < missing_ratio < 0.7)}")
+    """`keys` override those of `train`. A `speed` of 1 is that of two CPU cores with bfloat16."""
+    keys = keys or {}
+    tuned = read(f"tuned/{benchmark.tuned_file(keys)}")
     own_minutes = tuned["train"]["max_minutes"]
     job = tuned if recipe == "tuned" else read(f"paper/{benchmark.paper}")
-    train, model = job["train"], job["model"]
+    train = job["train"]
     train |= {"dataset": benchmark.dataset, "max_minutes": minutes or own_minutes}
-    if recipe == "paper":
-        if benchmark.dataset in TWENTY:
-            train["batch_size"] = 1  # Their rows are as long as images.
-        if on_cpu:
-            train["eval_examples"] = benchmark.paper_cpu_examples
-        return job
+    train |= benchmark.own_keys.get(recipe, {})
+    if recipe == "tuned":
+        _resize(train, job["model"], speed * train["max_minutes"] / own_minutes)
+    elif on_cpu:
+        train["eval_examples"] = benchmark.paper_cpu_examples
+    if keys.get("eval_examples", math.inf) < train.get("valid_examples", 0):
+        del train["valid_examples"]
+    train |= keys
+    return job
 
-    compute = speed * train["max_minutes"] / own_minutes
+
+def _resize(train: dict[str, Any], model: dict[str, Any], compute: float) -> None:
+    """For this multiple of the arithmetic that the job file was sized for."""
     # A cap on steps marks data that runs out before time does; a larger model would only overfit.
     compute = min(compute, 1) if "max_steps" in train else compute
     if "valid_examples" in train and compute < 1:  # Or validation would use up a short budget.
@@ -84,4 +117,3 @@ def job_for(
         for key in ("width", "dim_feedforward"):
             model[key] = max(round(model[key] * growth / 32), 1) * 32
         train["batch_size"] = max(round(train["batch_size"] * compute**0.35 / 8), 1) * 8
-    return job

@@ -1,10 +1,6 @@
 """When and whose each row of a series is."""
 
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,16 +11,11 @@ from deformer.tables.columns import parse_fitted
 from deformer.tables.dates import DAY
 from deformer.tables.kinds import Column, listed, measure, number_gaps, quantity
 from deformer.tables.parsing import Parsed, Parser, check_finite
+from deformer.tables.periods import as_dates
 from deformer.tables.spellings import Spellings, label, match_names
 
 HOUR = 3600
-_YEAR, _FIELDS = r"(19|20)\d\d", ("%Y", "%m", "%d", "%H", "%M", "%S")
-_PERIODS: dict[str, Callable[[list[str]], Any]] = {
-    _YEAR + r"\d\d" * n: partial(pd.to_datetime, format="".join(_FIELDS[: n + 1])) for n in range(1, 6)
-} | {
-    _YEAR + r"-?[Qq][1-4]": lambda texts: pd.PeriodIndex(texts, freq="Q").to_timestamp(),
-    _YEAR + r"-W\d\d": lambda texts: pd.to_datetime([f"{text}-1" for text in texts], format="%G-W%V-%u"),
-}
+_UNITS = ("year", "month", "day", "hour", "minute", "second")
 
 
 class Axes:
@@ -51,7 +42,9 @@ class Axes:
         parser = Parser(frame, reading.model_copy(update={"missing": None}))
         known = fitted if len(fitted) == len(self.time) else [None] * len(self.time)
         cells = [
-            frame[name] if column and not column.clock else _as_dates(frame[name], len(self.time) > 1)
+            frame[name]
+            if column and not column.clock
+            else as_dates(frame[name], len(self.time) > 1, bool(column))
             for name, column in zip(self.time, known, strict=True)
         ]
         parsed = [_parse(each, parser, column) for each, column in zip(cells, known, strict=True)]
@@ -110,25 +103,6 @@ def codes(cells: pd.Series) -> np.ndarray:
     return np.append(np.unique(np.array(spellings.text, object), return_inverse=True)[1], -1)[spellings.codes]
 
 
-def _as_dates(cells: pd.Series, local: bool) -> pd.Series:
-    """What only a time column shows to be dates: 20240131 is a day before 20240201, and 2024Q1 a quarter."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        cells = cells.astype(object).infer_objects()
-    if isinstance(cells.dtype, pd.PeriodDtype):
-        return cells.dt.to_timestamp()
-    if isinstance(cells.dtype, pd.DatetimeTZDtype) and local:
-        return cells.dt.tz_localize(None)
-    first = "".join(label(cell).strip() for cell in cells.dropna().head(1))
-    for pattern, convert in _PERIODS.items():
-        if re.fullmatch(pattern, first):
-            spelt = Spellings(cells, ())
-            if all(re.fullmatch(pattern, text) for text in spelt.text):
-                with suppress(ValueError):  # Such as a count that passes 200012.
-                    dates = convert(spelt.text).array.take(spelt.codes, allow_fill=True)
-                    return pd.Series(dates, cells.index, name=cells.name)
-    return cells
-
-
 def _parse(cells: pd.Series, parser: Parser, fitted: Column | None) -> Parsed:
     if fitted:
         parsed: Parsed | None = parse_fitted(fitted, cells, parser)
@@ -155,11 +129,10 @@ def _joined(names: list[str], parsed: list[Parsed]) -> np.ndarray:
     if (
         not any(each.clock for each in parsed)
         and (parsed[0].values > 1000).any()
-        and len(parsed) <= len(_FIELDS)
+        and len(parsed) <= len(_UNITS)
     ):
-        units = ("year", "month", "day", "hour", "minute", "second")
         fields = pd.DataFrame(
-            {"day": 1} | {unit: each.values for unit, each in zip(units, parsed, strict=False)}
+            {"day": 1} | {unit: each.values for unit, each in zip(_UNITS, parsed, strict=False)}
         )
         dates = pd.to_datetime(fields, errors="coerce")
         if (wrong := dates.isna() & fields.notna().all(axis=1)).any():

@@ -53,7 +53,7 @@ def impute(
     tell_notes(cells.unfilled())
     tell(f"Gaps filled: {cells.count_fills():,}.")
     if plot:
-        from deformer.figures import write_png
+        from deformer.plots import write_png
         from deformer.tables.plot import observed_and_filled
 
         values = model.cells(filled.iloc[: len(cells.source)], _with_fitted(reading, model)).values

@@ -186,7 +186,7 @@ class Calendar:
                 seconds[rest] = _strptime(list(cells[rest]), form)
                 short |= rest & ~np.isnan(seconds) & ("%y" in form)
         if short.any():
-            seconds[short] = _in_one_century(seconds[short], near)
+            seconds[short] = in_one_century(seconds[short], near)
         return cls(tried[0] if tried else ISO["date"]), seconds
 
     @classmethod
@@ -260,7 +260,7 @@ def _has_minutes_first(texts: Sequence[str]) -> bool:
     return rolls_over or any(match["fraction"] for match in short)
 
 
-def _in_one_century(seconds: np.ndarray, near: float | None) -> np.ndarray:
+def in_one_century(seconds: np.ndarray, near: float | None) -> np.ndarray:
     """Move dates by whole centuries: to lie around `near`, or else as close together as they can."""
     months = seconds.astype("M8[s]").astype("M8[M]")
     years = months.astype(int) / 12  # Since 1970.

@@ -14,12 +14,13 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from deformer.errors import DeformerError
+from deformer.errors import DeformerError, tell
 from deformer.settings import Reading
 from deformer.tables.columns import Cells
 from deformer.tables.fitting import fit, typed_table
-from deformer.tables.frame_model import Estimate, FrameModel, as_frame, check_request
+from deformer.tables.frame_model import Estimate, as_frame, check_request
 from deformer.tables.limits import check_copies
+from deformer.tables.loading import load_frame_model
 
 Names = Sequence[str | int]
 Seed = int | np.random.RandomState | None
@@ -81,7 +82,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         keys = {"max_steps": self.max_steps, "max_minutes": self.max_minutes, "seed": self._seed(None)}
         self.model_ = fit(table, keys, sys.stderr if self.verbose else None)
         if self.verbose:
-            print(self.model_.report(), file=sys.stderr)
+            tell(self.model_.report())
         return self
 
     def transform(self, X: Any) -> Any:
@@ -135,7 +136,7 @@ class DEformerImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """Open what `save` or `deformer fit` wrote."""
-        model = FrameModel.load(Path(folder).expanduser())
+        model = load_frame_model(Path(folder).expanduser())
         imputer = cls().set_params(**model.description.imputer)
         imputer.model_, imputer.n_features_in_ = model, len(model.names)
         if model.description.named:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import numpy as np
 import pandas as pd
 
-from deformer import fitting, storage
+from deformer import fitting
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError, tell, tell_notes
 from deformer.models import Model
@@ -67,7 +67,7 @@ class Typed(ABC):
     def run(self, job: Job) -> FrameModel:
         settings = job.settings
         data = self.dataset(Path(settings.train.dataset).name, settings.model)
-        model = storage.build_model(job.model_spec(data), settings.train.seed)
+        model = job.build_model(data)
         return self.fitted(model, train(job, self.task(model, data, settings.train)))
 
     def _dataset(

@@ -1,6 +1,5 @@
 """What the models of a user's table and series share: frames in and frames out, in the data's own units."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,18 +9,17 @@ import numpy as np
 import pandas as pd
 import pydantic
 
-from deformer import storage
 from deformer.errors import DeformerError
 from deformer.files import RESULTS, write_json
+from deformer.fitting import save_fitted
 from deformer.models import Model
 from deformer.scales import Scale
-from deformer.schema import Section, find_job_file
+from deformer.schema import Section
 from deformer.settings import Reading
 from deformer.tables.columns import Cells, Column
 from deformer.tables.limits import check_copies
 from deformer.tables.summary import summary
 from deformer.tables.writing import as_text
-from deformer.training.base_job import check_no_strays
 
 Estimate = Literal["median", "mean"]
 DRAW = "draw"
@@ -81,8 +79,8 @@ class FrameModel(ABC):
         """(copies, rows, columns): completions, with their gaps drawn jointly."""
 
     @abstractmethod
-    def surprises(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell given all the others: its surprise in nats, or -inf for a gap; and its median."""
+    def scores(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`log_prob`; and for each cell given all the others, its surprise (or -inf) and its median."""
 
     @abstractmethod
     def log_prob(self, x: Any) -> np.ndarray: ...
@@ -90,30 +88,10 @@ class FrameModel(ABC):
     @abstractmethod
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame: ...
 
-    @staticmethod
-    def load(folder: Path, model: Model | None = None) -> "FrameModel":
-        """`model` is the folder's, if that has been read already."""
-        from deformer.tables.model import TableModel
-        from deformer.tables.series_model import TimeSeriesModel
-
-        model, results = model or storage.load(folder).model, folder / RESULTS
-        if not model.spec.table:
-            raise DeformerError(f"{folder} holds no model that was fitted to a table or series in a file")
-        kind = TimeSeriesModel if model.spec.kind == "csdi" else TableModel
-        try:
-            return kind(model, json.loads(results.read_bytes()) if results.exists() else {})
-        except (pydantic.ValidationError, DeformerError, json.JSONDecodeError):
-            raise DeformerError(
-                f"{folder} is damaged: its {storage.SPEC} or {RESULTS} is not whole"
-            ) from None
-
     def save(self, folder: Path, **described: Any) -> None:
         """This replaces a table's model that was saved in the same way, and no other."""
-        if (saved := storage.read_model(folder)) and (find_job_file(folder).exists() or not saved[0].table):
-            raise DeformerError(f"{folder} holds a job's model, which would be lost: choose another folder")
-        check_no_strays(folder)
         table = self.description.model_copy(update=described).model_dump(mode="json")
-        storage.save(folder, self.model, self.spec.model_copy(update={"table": table}))
+        save_fitted(folder, self.model, self.spec.model_copy(update={"table": table}))
         write_json(folder / RESULTS, self.results)
 
     def report(self) -> str:
@@ -167,7 +145,7 @@ class FrameModel(ABC):
     def score(self, x: Any) -> pd.DataFrame:
         """Each row's log-likelihood, and the cell that is most surprising given all the other cells."""
         cells = self.read(x)
-        surprise, expected = self.surprises(cells)
+        log_probs, surprise, expected = self.scores(cells)
         # A level that the model has never seen is the greatest surprise, though it adds no likelihood.
         surprise[cells.unseen] = np.inf
         row, worst = cells.greatest(surprise)
@@ -180,7 +158,7 @@ class FrameModel(ABC):
                 found[1:, own] = [[text or None for text in as_text(each).to_pylist()] for each in pair]
         names = ("surprising_column", "surprising_value", "expected_value")
         texts = {name: pd.array(each, "str") for name, each in zip(names, found, strict=True)}
-        return pd.DataFrame({"log_likelihood": self.log_prob(cells)} | texts, cells.source.index)
+        return pd.DataFrame({"log_likelihood": log_probs} | texts, cells.source.index)
 
 
 def check_request(estimate: str, interval: float | None, draws: int | None) -> None:

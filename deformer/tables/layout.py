@@ -7,7 +7,6 @@ a first row with a `?` too, and all the rows above a ragged one for titles.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import count, pairwise, takewhile
 
 import numpy as np
@@ -17,7 +16,7 @@ from deformer.errors import DeformerError
 from deformer.settings import Reading
 from deformer.tables.kinds import number_gaps
 from deformer.tables.numerals import has_unit
-from deformer.tables.parsing import looks_numeric, looks_timed
+from deformer.tables.parsing import looks_like_value, looks_numeric, looks_timed
 from deformer.tables.spellings import label, match_names, plain_number
 
 TOP = 100  # The header is among this many rows.
@@ -62,7 +61,7 @@ def find_layout(
     texts = [repr(" ".join(_filled(row))[:40]) for row in aside if _filled(row)]
     notes = [f"rows that are not data stay as they are: {', '.join(texts[:5])}"] if texts else []
     if header is not None:
-        if reading.header is None and not names and sum(map(_is_value, _filled(top[header])[:40])) > 1:
+        if reading.header is None and not names and sum(map(looks_like_value, _filled(top[header])[:40])) > 1:
             notes.append("the first row is taken as the header; --no-header overrides this")
         return Layout(header, start, stop, unique_names(top[header]), notes)
     if reading.header is False and len(names) == len(top[0]):
@@ -91,11 +90,6 @@ def _rows(grid: pd.DataFrame) -> list[Row]:
 
 def _filled(row: Row) -> list[str]:
     return [cell for cell in row if cell]
-
-
-@lru_cache(4096)
-def _is_value(text: str) -> bool:
-    return looks_numeric(text) or looks_timed(text)
 
 
 def _is_summary(text: str) -> bool:
@@ -128,7 +122,7 @@ class _Top:
         self.width = max(len(_filled(row)) for row in rows)
         lower = [self._present(column) for column in zip(*rows[len(rows) // 2 :], strict=True)]
         self.valued = [
-            i for i, cells in enumerate(lower) if 2 * sum(map(_is_value, cells[-7:])) > len(cells[-7:])
+            i for i, cells in enumerate(lower) if 2 * sum(map(looks_like_value, cells[-7:])) > len(cells[-7:])
         ]
 
     def _present(self, cells: Sequence[str | None]) -> list[str]:
@@ -144,7 +138,7 @@ class _Top:
     def _is_wordy(self, index: int) -> bool:
         """Dates above numbers are names too, and so are 5 mg and 25% above bare numbers."""
         cells, last = self._values(index)[:40], self._values(-1)[:40]
-        is_value = _is_value if any(map(looks_timed, last)) or not last else looks_numeric
+        is_value = looks_like_value if any(map(looks_timed, last)) or not last else looks_numeric
         values = list(filter(is_value, cells))
         if any(map(has_unit, values)) and index + 1 < len(self.rows):
             below = (cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:40])
@@ -178,7 +172,7 @@ class _Top:
         """Past the titles: rows that fill little of the width, and are short or set apart."""
         for index, row in enumerate(self.rows):
             size = len(_filled(row))
-            apart = self.spaced[index + 1 : index + 6].any() and not all(map(_is_value, _filled(row)))
+            apart = self.spaced[index + 1 : index + 6].any() and not all(map(looks_like_value, _filled(row)))
             if size and (2 * size > self.width or not (None in row or apart)):
                 return index
         return 0
@@ -222,7 +216,7 @@ class _Top:
         if len(cells) < 2:
             return bool(cells) and bool(re.fullmatch(r"[(\[]\D+[)\]]", cells[0]))
         later = {cell for row in range(index + 1, len(self.rows)) for cell in self._values(row)[:40]}
-        return not any(map(_is_value, cells)) and not later.issuperset(cells[:40])
+        return not any(map(looks_like_value, cells)) and not later.issuperset(cells[:40])
 
     def _sums_up(self, rows: list[Row]) -> bool:
         """Whether the last of `rows`, which is labelled like a total or a statistic, is one."""
@@ -241,7 +235,7 @@ class _Top:
         row, cells = rows[-1], _filled(rows[-1])
         if _is_summary(cells[0]) and self._sums_up(rows):
             return True
-        if len(cells) > 1 or len(row) == 1 or _is_value(cells[0]) or cells[0] in self.gaps:
+        if len(cells) > 1 or len(row) == 1 or looks_like_value(cells[0]) or cells[0] in self.gaps:
             return False
         # A lone word may also be a row to fill, or what is left of a file that was cut off.
         is_label = any(cells[0] in other for other in self.rows[1:-1])

@@ -68,7 +68,7 @@ class TableModel(FrameModel):
         slopes = (scale.log_slopes(cells) for scale, cells in zip(self.scales, values.T, strict=True))
         return log_probs + sum(np.nan_to_num(slope) for slope in slopes)
 
-    def surprises(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, count = cells.values, len(self.scales)
         surprise, expected = np.full(values.shape, -np.inf), np.full(values.shape, np.nan)
         for batch in self._batches(np.arange(len(values)), count, count):
@@ -82,7 +82,7 @@ class TableModel(FrameModel):
                 expected[batch[row], column] = self.model.point(predicted, column, "median")
         for index, scale in enumerate(self.scales):
             surprise[:, index] += np.nan_to_num(scale.depths(values[:, index]))
-        return surprise, expected
+        return self.log_prob(cells), surprise, expected
 
     def drawn(self, cells: Cells, copies: int, seed: int | None) -> np.ndarray:
         drawn = self._completed(np.tile(cells.values, (copies, 1)), seed)

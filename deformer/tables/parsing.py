@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -219,6 +219,11 @@ def looks_numeric(cell: object) -> bool:
 
 def looks_timed(cell: object) -> bool:
     return is_time(cell.strip()) if isinstance(cell, str) else to_seconds(cell) is not None
+
+
+@lru_cache(4096)
+def looks_like_value(text: str) -> bool:
+    return looks_numeric(text) or looks_timed(text)
 
 
 def _is_text(cell: object) -> bool:

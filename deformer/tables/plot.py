@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from deformer.figures import MAX_HISTOGRAMS, legend, panels
+from deformer.plots import MAX_HISTOGRAMS, legend, panels
 from deformer.tables.columns import Column
 
 LEVELS, LETTERS = 12, 24  # As many as fit in a panel.

@@ -65,15 +65,16 @@ class TimeSeriesModel(FrameModel):
         series = _series(cells)
         return series.in_place(predictions.drawn(self.model, _data(series), _gaps(series), copies, seed))
 
-    def surprises(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def scores(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         series = _series(cells)
-        surprise, expected = predictions.surprises(self.model, _data(series))
-        return series.in_place(surprise, -np.inf), series.in_place(expected)
+        scorer = predictions.Scorer(self.model, _data(series))
+        surprise, expected = scorer.surprises()
+        return _by_row(series, scorer), series.in_place(surprise, -np.inf), series.in_place(expected)
 
     def log_prob(self, x: Any) -> np.ndarray:
         """Each row's log-likelihood in nats given the earlier rows. They sum to that of their series."""
         series = _series(self.read(x))
-        return series.totals(series.in_place(predictions.log_probs(self.model, _data(series)), 0))
+        return _by_row(series, predictions.Scorer(self.model, _data(series)))
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         """`n` new series, numbered in `draw`; or `n` completions of `given`, which needs only its times."""
@@ -101,6 +102,10 @@ def _series(cells: Cells) -> SeriesCells:
 
 def _data(series: SeriesCells) -> torch.Tensor:
     return torch.from_numpy(series.timeline())
+
+
+def _by_row(series: SeriesCells, scorer: predictions.Scorer) -> np.ndarray:
+    return series.totals(series.in_place(scorer.log_probs(), 0))
 
 
 def _gaps(series: SeriesCells) -> torch.Tensor:

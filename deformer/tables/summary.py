@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from deformer.printing import aligned
 from deformer.tables.columns import Column
 from deformer.tables.dates import Calendar
 from deformer.training.report import duration
@@ -18,12 +19,7 @@ def summary(columns: Sequence[Column], errors: dict[str, Any], baseline: str) ->
             figures = [_error(column, found["error"]), _error(column, found["baseline"]), str(found["cells"])]
         # A name is the user's text, and a terminal would obey its control characters.
         rows.append([*(repr(text)[1:-1] for text in (column.name, column.describe())), *figures])
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<<>>>", widths, strict=True))
-        for row in rows
-    )
-    return "\n".join(line.rstrip() for line in lines)
+    return aligned(rows, left=2)
 
 
 def _error(column: Column, error: float) -> str:

@@ -149,8 +149,8 @@ class TextFile:
     def _column(self, name: str, source: pa.Array, rows: np.ndarray, part: pd.DataFrame | None) -> pa.Array:
         """The fields of some rows: data rows, whose cells are in `part`, or those above or below them."""
         if source is None and part is None:
-            cells = pa.array(np.where(rows == self.layout.header, name, ""), TEXT, mask=~self.is_wide[rows])
-            return to_fields(cells, self.dialect)
+            cells = np.where(rows == self.layout.header, name, "").astype(object)  # For PyArrow 16.
+            return to_fields(pa.array(cells, TEXT, mask=~self.is_wide[rows]), self.dialect)
         if part is None:
             return source.take(rows)
         if source is None:

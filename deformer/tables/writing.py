@@ -8,9 +8,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from deformer.printing import defuse
 from deformer.tables.dates import ISO, Calendar
 from deformer.tables.dialects import Dialect
-from deformer.tables.parsing import looks_numeric, looks_timed
+from deformer.tables.parsing import looks_like_value
 
 TEXT = pa.large_string()
 CHUNK_CELLS = 2_000_000
@@ -40,20 +41,12 @@ def as_text(cells: pd.Series) -> pa.Array:
     return (texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts).fill_null("")
 
 
-def defuse(text: str) -> str:
-    """An apostrophe keeps a spreadsheet from running text. Signed numbers and bare signs cannot run."""
-    body = text.strip()
-    if not body.startswith(("=", "+", "-", "@")) or not body.strip("+-"):
-        return text
-    return text if looks_numeric(body) or looks_timed(body) else text.replace(body, f"'{body}")
-
-
 def to_fields(texts: pa.Array, dialect: Dialect, quoted: bool = False) -> pa.Array:
     """Guarded, and in quotes where they are needed or are the column's habit."""
     special = f"[{re.escape(dialect.separator)}{dialect.quote}\r\n]" + "|^$|\t" * (dialect.separator == " ")
 
     def field(text: str) -> str:
-        body = defuse(text).lstrip(" ")
+        body = defuse(text, looks_like_value).lstrip(" ")
         padding = text[: len(text) - len(text.lstrip(" "))]
         return padding + (dialect.enclose(body) if quoted or re.search(special, body) else body)
 

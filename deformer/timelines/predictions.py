@@ -135,20 +135,25 @@ def _completed(model: TunedTimeline, data: Tensor, gaps: Tensor) -> np.ndarray:
     return values.numpy()
 
 
-def log_probs(model: TunedTimeline, data: Tensor) -> np.ndarray:
-    """(rows, variables): each cell given the earlier ones, in nats; 0 for a gap."""
-    timeline, values = model.timeline(data), data[:, 2:].to(model.device)
-    result = torch.zeros_like(values)
-    for answer in answers(model, timeline, (~values.isnan()).nonzero(), timeline.in_order):
-        result[answer.row, answer.variable] = answer.log_prob(values[answer.row, answer.variable])
-    return result.cpu().numpy()
+class Scorer:
+    """Of the cells that have values. Results are (rows, variables)."""
 
+    def __init__(self, model: TunedTimeline, data: Tensor) -> None:
+        self.model, self.timeline, self.values = model, model.timeline(data), data[:, 2:].to(model.device)
+        self.cells = (~self.values.isnan()).nonzero()
 
-def surprises(model: TunedTimeline, data: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell given all others: how many nats less likely it is than its median, and that median."""
-    timeline, values = model.timeline(data), data[:, 2:].to(model.device)
-    surprise, expected = torch.full_like(values, -torch.inf), torch.full_like(values, torch.nan)
-    for answer in answers(model, timeline, (~values.isnan()).nonzero(), timeline.alone):
-        cells, median = (answer.row, answer.variable), answer.statistic("median")
-        surprise[cells], expected[cells] = answer.log_prob(median) - answer.log_prob(values[cells]), median
-    return surprise.cpu().numpy(), expected.cpu().numpy()
+    def log_probs(self) -> np.ndarray:
+        """Each cell given the earlier ones, in nats; 0 for a gap."""
+        result = torch.zeros_like(self.values)
+        for answer in answers(self.model, self.timeline, self.cells, self.timeline.in_order):
+            result[answer.row, answer.variable] = answer.log_prob(self.values[answer.row, answer.variable])
+        return result.cpu().numpy()
+
+    def surprises(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell given all others: how many nats less likely it is than its median, and that median."""
+        surprise, expected = (torch.full_like(self.values, empty) for empty in (-torch.inf, torch.nan))
+        for answer in answers(self.model, self.timeline, self.cells, self.timeline.alone):
+            cells, median = (answer.row, answer.variable), answer.statistic("median")
+            surprise[cells] = answer.log_prob(median) - answer.log_prob(self.values[cells])
+            expected[cells] = median
+        return surprise.cpu().numpy(), expected.cpu().numpy()

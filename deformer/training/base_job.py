@@ -24,7 +24,8 @@ from deformer.files import (
     writing,
 )
 from deformer.schema import Section, Settings, find_job_file, read_job_file
-from deformer.training.processes import Processes, launched
+from deformer.training.launcher import launched
+from deformer.training.processes import Processes
 
 
 class BaseJob(ABC, Generic[Settings]):

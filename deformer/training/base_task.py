@@ -1,6 +1,7 @@
 """What the loop needs to know of a model and its data: a loss, a validation score and a test."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ Loss = tuple[Tensor, int | Tensor]
 class TestReport:
     loss: float  # In the units of the log.
     scores: dict[str, Any]
-    standard_errors: dict[str, float]
+    standard_errors: Mapping[str, float | None]  # None where one example leaves it unknown.
 
 
 def eval_subset(examples: int, limit: int | None) -> np.ndarray:
@@ -43,7 +44,8 @@ class BaseTask(ABC):
 
     def __init__(self, model: Trainable, data: Dataset, settings: LoopSettings) -> None:
         self.data, self.settings, self.device = data, settings, default_device()
-        model.prepare(torch.from_numpy(data.train))
+        if not model.trained:
+            model.prepare(torch.from_numpy(data.train))
         with out_of_memory("for the weights: choose a freer GPU, or smaller sizes under `model`"):
             self.model = model.to(self.device)
         train = torch.from_numpy(data.train)

@@ -84,6 +84,7 @@ class Checkpoints:
             "model_settings": self.job.settings.model.model_dump(),
             "data_digest": self.data_digest,
             "imported": self.model.spec.imported,
+            "own_parts": self.model.own_parts(),
             "progress": dataclasses.asdict(progress),
             "weights": weights,
             "optimizer": self.optimizer.state,
@@ -166,6 +167,9 @@ class Checkpoints:
         # The best weights decide how inputs are scaled, and the checkpoint's must expect the same.
         if state["imported"] != self.model.spec.imported:
             raise self._best_is_gone()
+        if state.get("own_parts", parts := self.model.own_parts()) != parts:
+            before, now = (", ".join(each) or "nothing" for each in (state["own_parts"], parts))
+            raise self.job.changed("what the script adds to the model", before, now)
         storage.load_weights(self.model, state["weights"], self.folder)
         self.optimizer.load(state["optimizer"])
         progress = Progress(**state["progress"])

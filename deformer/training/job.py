@@ -1,13 +1,19 @@
 """A job that trains one of the DEformer's models."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from deformer import datasets
 from deformer.errors import DeformerError
+from deformer.scales import Scale
 from deformer.settings import JobSettings, Kind, ModelSpec, check_job, is_data_file
 from deformer.training.base_job import BaseJob, launch, write_job_file
+
+if TYPE_CHECKING:
+    from deformer.models import Model
+    from deformer.storage import Edit
 
 
 class Job(BaseJob[JobSettings]):
@@ -42,11 +48,29 @@ class Job(BaseJob[JobSettings]):
             train.dataset, train_prop=train.train_prop, missing_ratio=train.missing_ratio, fold=train.fold
         )
 
+    def build_model(self, data: datasets.Dataset, edit: "Edit | None" = None) -> "Model":
+        """The model that this job asks for, after `edit`, with the folder's weights if they fit it."""
+        from deformer import storage
+
+        saved, weights = storage.read_model(self.folder) or (None, None)
+        model = storage.build_model(self._spec(data, saved), self.settings.train.seed, edit)
+        if weights:
+            with suppress(DeformerError):  # The script may change it yet. The loop refuses a last misfit.
+                storage.load_weights(model, weights, self.folder)
+        return model
+
     def model_spec(self, data: datasets.Dataset) -> ModelSpec:
         """The model that this job asks for. Weights already in the folder must be of that model."""
-        from deformer.storage import read_model
+        from deformer import storage
 
-        saved, _ = read_model(self.folder) or (None, None)
+        saved, _ = storage.read_model(self.folder) or (None, None)
+        return self._spec(data, saved)
+
+    def _spec(self, data: datasets.Dataset, saved: ModelSpec | None) -> ModelSpec:
+        if self.kind == "image" and not (data.levels and len(data.shape) in (2, 3)):
+            raise DeformerError(
+                f"{data.name}: images need `levels`, and axes of [channels,] height and width"
+            )
         spec = ModelSpec(
             kind=self.kind,
             shape=data.shape,
@@ -64,9 +88,7 @@ class Job(BaseJob[JobSettings]):
             raise DeformerError(
                 f"{self.folder} holds a model of kind {saved.kind}, and this script trains {spec.kind}"
             )
-        # A habit only rounds draws, and format 2 has none.
-        old, new = ([scale.model_dump(exclude={"habit"}) for scale in each.scales] for each in (saved, spec))
-        if old != new or saved.table != spec.table:
+        if not _same_scales(saved.scales, spec.scales) or saved.table != spec.table:
             raise DeformerError(
                 f"train.dataset: the model in {self.folder} was fitted to other data, or to another reading "
                 "of it; choose a new folder"
@@ -75,3 +97,12 @@ class Job(BaseJob[JobSettings]):
             raise DeformerError(f"train.dataset: the weights in {self.folder} are for data of another shape")
         self.check_same_model(saved.settings)
         return spec
+
+
+def _same_scales(saved: tuple[Scale, ...], scales: tuple[Scale, ...]) -> bool:
+    """In all that was saved: an earlier format lacks some fields."""
+    return len(saved) == len(scales) and all(
+        getattr(old, key) == getattr(new, key)
+        for old, new in zip(saved, scales, strict=True)
+        for key in old.model_fields_set
+    )

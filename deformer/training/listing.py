@@ -9,6 +9,7 @@ from typing import Any
 
 from deformer.errors import DeformerError
 from deformer.files import CHECKPOINT, LOCK, METRICS, RESULTS, experiments_dir
+from deformer.printing import aligned
 
 HEADER = ("job", "state", "step", "best valid", "test", "time")
 
@@ -21,9 +22,7 @@ def listing(folder: Path | None) -> str:
     jobs = [each for each in sorted(folder.iterdir()) if _is_job(each)] or [folder] * _is_job(folder)
     if not jobs:
         return f"There are no jobs in {folder}."
-    rows = [HEADER, *((job.absolute().name, *_describe(job)) for job in jobs)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map("{:{}{}}".format, row, "<<>>>>", widths)) for row in rows)
+    return aligned([HEADER, *((job.absolute().name, *_describe(job)) for job in jobs)], left=2)
 
 
 def _is_job(folder: Path) -> bool:

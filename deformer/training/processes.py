@@ -3,8 +3,6 @@
 Every process must make the same exchanges, in the same order.
 """
 
-import functools
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
@@ -53,15 +51,3 @@ class Processes:
     def one_message(self) -> Iterator[None]:
         """However many processes an error brings down, one of them reports it."""
         yield
-
-
-@functools.cache
-def launched() -> Processes:
-    """This process, and any that were launched with it."""
-    if int(os.environ.get("WORLD_SIZE") or 1) < 2 or "RANK" not in os.environ:
-        return Processes()
-    # Or torch warns of unused options, and follows a lost process with pages of C++ frames.
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-    from deformer.training.distributed import Ranks
-
-    return Ranks()

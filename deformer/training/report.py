@@ -61,10 +61,14 @@ def versions() -> dict[str, str]:
     }
 
 
+def plus_minus(error: float | None) -> str:
+    return "" if error is None else f" +/- {error:.4f}"
+
+
 def say_scores(results: dict[str, Any]) -> None:
     say(f"test_loss_best_valid: {results['test_loss']}")
     for name, error in results["standard_errors"].items():
-        say(f"test {name}: {results['test'][name]:.4f} +/- {error:.4f}")
+        say(f"test {name}: {results['test'][name]:.4f}{plus_minus(error)}")
     if not results["best_step"]:
         say(
             f"The job took {results['steps']} steps, and the best weights are still those that it began with."

@@ -27,6 +27,7 @@ class Task(BaseTask):
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
         super().__init__(model, data, settings)
+        model.spec = model.spec.model_copy(update={"own_parts": model.own_parts()})
         self.predictor = Predictor(model, settings.eval_precision)
 
 
@@ -36,6 +37,7 @@ class DensityTask(Task):
     model: DensityModel
 
     def __init__(self, model: Model, data: Dataset, settings: TrainSettings) -> None:
+        data.check_complete()
         # The paper's recipe keeps its data: the floor under a new mixture's deviations hides the grid.
         tuned = model.spec.settings.recipe == "tuned"
         super().__init__(model, data.off_grid() if tuned else data, settings)
@@ -61,21 +63,16 @@ class DensityTask(Task):
         return -torch.cat(self.processes.gather(log_probs)).double().mean().item() / self.model.n_cells
 
     def test(self) -> TestReport:
-        x, by_order, by_cell = (
-            self.data.test[self.test_rows[self.processes.share(len(self.test_rows))]],
-            [],
-            [],
-        )
+        x = self.data.test[self.test_rows[self.processes.share(len(self.test_rows))]]
+        by_order, by_cell = [], []
         for order in published_orders(self.model.n_cells, self.test_passes):
             log_probs = self.predictor.cell_log_probs(x, order).double()
             by_order.append(log_probs.sum(1))
             by_cell.append(log_probs.sum(0) / len(self.test_rows))
         scores, errors = likelihood_scores(torch.cat(self.processes.gather(torch.stack(by_order)), dim=1))
         if self.data.columns:
-            by_column = (
-                -torch.stack(self.processes.gather(torch.stack(by_cell[:10]).mean(0))).sum(0)
-            ).tolist()
-            scores["nll_by_column"] = dict(zip(self.data.columns, by_column, strict=True))
+            by_column = -torch.stack(self.processes.gather(torch.stack(by_cell[:10]).mean(0))).sum(0)
+            scores["nll_by_column"] = dict(zip(self.data.columns, by_column.tolist(), strict=True))
         if (self.data.levels or 0) > 2:
             scores["bits_per_dim"] = scores["nll"] / self.model.n_cells / math.log(2)
         return TestReport(scores["nll"] / self.model.n_cells, scores, errors)
@@ -95,7 +92,7 @@ class SeriesTask(Task):
         for split, (hidden, rows) in splits.items():
             if hidden is None or not hidden[rows].any():
                 raise DeformerError(
-                    f"no {split} series has a hidden cell: raise train.eval_examples or missing_ratio"
+                    f"no {split} series has a hidden cell: score more examples, or raise missing_ratio"
                 )
         observed = torch.from_numpy((~np.isnan(data.train)).sum((1, 2)))
         to_hide = (observed.double() * settings.missing_ratio).ceil().long()
@@ -128,3 +125,7 @@ class SeriesTask(Task):
 
     def test(self) -> TestReport:
         return self._scores(self.data.test, self.data.test_hidden, self.test_rows)
+
+
+def benchmark_task(model: Model, data: Dataset, settings: TrainSettings) -> Task:
+    return (SeriesTask if isinstance(model, SeriesModel) else DensityTask)(model, data, settings)

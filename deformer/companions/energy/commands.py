@@ -103,7 +103,7 @@ def _summary(table: MeterTable, names: Sequence[str], watts: np.ndarray) -> str:
 
 def _plot(path: Path, table: MeterTable, names: Sequence[str], watts: np.ndarray) -> None:
     from deformer.companions.energy.plot import split_figure
-    from deformer.figures import write_png
+    from deformer.plots import write_png
 
     unmetered = np.full(len(table.times), np.nan)
     truth = [sum(m.watts for m in meters) if (meters := table.appliance(n, ())) else unmetered for n in names]

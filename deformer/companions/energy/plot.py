@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from deformer.figures import legend, panels
+from deformer.plots import legend, panels
 
 PANEL = (11.0, 1.5)
 MAX_POINTS = 200_000  # A longer line is thinned, as it is far denser than the pixels.

@@ -12,7 +12,7 @@ from deformer.companions.energy.windows import appliance_watts, read_curves
 from deformer.companions.loss_plot import draw_losses
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
-from deformer.figures import write_png
+from deformer.plots import write_png
 
 SHOWN_SAMPLES = 4000
 COLUMNS = {

@@ -14,14 +14,11 @@ from deformer.companions.sequences import scoring
 from deformer.companions.sequences.settings import SequenceTrainSettings
 from deformer.datasets import Dataset
 from deformer.draws import uniform
+from deformer.metrics import pooled
 from deformer.training.base_task import BaseTask, Loss, TestReport
 from deformer.training.memory import send
 
-
-def pooled(totals: Tensor, counts: Tensor) -> tuple[float, float]:
-    """The mean over all terms, and its standard error with each example as one draw."""
-    mean = totals.sum() / counts.sum()
-    return float(mean), float((totals - mean * counts).norm() / counts.sum())
+Estimate = tuple[float, float | None]  # A score and its standard error.
 
 
 class SequenceTask(BaseTask):
@@ -40,7 +37,7 @@ class SequenceTask(BaseTask):
     def steps(self, examples: np.ndarray) -> int:
         """The length of the longest."""
 
-    def derived(self, scores: Tensor, nll: float, error: float) -> dict[str, tuple[float, float]]:
+    def derived(self, scores: Tensor, nll: float, error: float | None) -> dict[str, Estimate]:
         """Further scores, with their standard errors."""
         return {}
 
@@ -58,7 +55,8 @@ class SequenceTask(BaseTask):
         scores = self._scores("test", self.test_rows)
         nll = pooled(scores[:, 0], scores[:, 1])
         found = self.derived(scores, *nll) | {"nll": nll}
-        return TestReport(nll[0], *({name: pair[index] for name, pair in found.items()} for index in (0, 1)))
+        values = {name: value for name, (value, _) in found.items()}
+        return TestReport(nll[0], values, {name: error for name, (_, error) in found.items()})
 
 
 class PixelTask(SequenceTask):
@@ -71,7 +69,7 @@ class PixelTask(SequenceTask):
     def steps(self, examples: np.ndarray) -> int:
         return examples.shape[1]
 
-    def derived(self, scores: Tensor, nll: float, error: float) -> dict[str, tuple[float, float]]:
+    def derived(self, scores: Tensor, nll: float, error: float | None) -> dict[str, Estimate]:
         return {"accuracy": pooled(scores[:, 2], scores[:, 1])}
 
 
@@ -117,7 +115,7 @@ class TextTask(SequenceTask):
     def steps(self, examples: np.ndarray) -> int:
         return self.settings.seq_len
 
-    def derived(self, scores: Tensor, nll: float, error: float) -> dict[str, tuple[float, float]]:
+    def derived(self, scores: Tensor, nll: float, error: float | None) -> dict[str, Estimate]:
         if self.settings.unit == "char":
-            return {"bpc": (nll / math.log(2), error / math.log(2))}
-        return {"perplexity": (math.exp(nll), math.exp(nll) * error)}
+            return {"bpc": (nll / math.log(2), error and error / math.log(2))}
+        return {"perplexity": (math.exp(nll), error and math.exp(nll) * error)}

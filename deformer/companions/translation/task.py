@@ -49,7 +49,7 @@ class TranslationTask(BaseTask):
         scores, errors = text_scores(translations, references, self.model.spec.settings.lowercase)
         perplexity = math.exp(min(nll, 700))  # Or a model that has diverged would overflow a float.
         scores |= {"perplexity": perplexity, "beam": self.settings.beam, "examples": len(sources)}
-        return TestReport(nll, scores, errors | {"perplexity": perplexity * nll_error})
+        return TestReport(nll, scores, errors | {"perplexity": nll_error and perplexity * nll_error})
 
     def _teach(self, places: np.ndarray) -> tuple[Tensor, Tensor]:
         """What the head reads at each token of the targets, and the tokens that come next."""
@@ -59,7 +59,7 @@ class TranslationTask(BaseTask):
         return self.model.decode(target[:, :-1], self.model.encode(source)), target[:, 1:]
 
     @torch.no_grad()
-    def _token_nll(self, places: np.ndarray) -> tuple[float, float]:
+    def _token_nll(self, places: np.ndarray) -> tuple[float, float | None]:
         """Nats per target token, unsmoothed, and the standard error."""
         self.model.eval()
         places = places[_target_tokens(places).argsort(kind="stable")]

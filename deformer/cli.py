@@ -28,6 +28,7 @@ from deformer.options import (
     Time,
     Value,
     Variable,
+    given,
 )
 
 if TYPE_CHECKING:
@@ -67,13 +68,13 @@ def reproduce(
     from deformer.recipes import check_name
 
     keys = {"fold": fold, "missing_ratio": missing_ratio, "eval_examples": examples}
-    name, given = name.lower(), {key: value for key, value in keys.items() if value is not None}
-    check_name(name, given, companions.BENCHMARKS)
+    name, keys = name.lower(), {key: value for key, value in keys.items() if value is not None}
+    check_name(name, keys, companions.BENCHMARKS)
     if name in companions.BENCHMARKS:
         from deformer.companions.reproduce import reproduce
     else:
         from deformer.reproduce import reproduce
-    reproduce(name, recipe, minutes, out, given)
+    reproduce(name, recipe, minutes, out, keys)
 
 
 @app.command()
@@ -273,14 +274,13 @@ def _reading(context: typer.Context) -> "Reading":
     """The command's options that say how a table is read."""
     from deformer.settings import Reading
 
-    given = {key: value for key, value in context.params.items() if value not in (None, (), [])}
-    return Reading.model_validate({key: given[key] for key in Reading.model_fields if key in given})
+    return Reading.model_validate(given(context, Reading.model_fields))
 
 
 def _refuse_reading(context: typer.Context) -> None:
-    if given := _reading(context).model_fields_set:
+    if named := _reading(context).model_fields_set:
         raise DeformerError(
-            f"--{min(given).replace('_', '-')} applies only to the model of a table in a file"
+            f"--{min(named).replace('_', '-')} applies only to the model of a table in a file"
         )
 
 

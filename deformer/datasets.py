@@ -69,8 +69,10 @@ class Dataset:
                 raise DeformerError(f"{name} must be a NumPy array of numbers")
             if not x.size or x.shape[1:] != self.shape:
                 raise DeformerError(f"{name} must hold examples of shape {self.shape}; it is {x.shape}")
-            if self.levels and (x.dtype.kind == "f" or x.min() < 0 or x.max() >= self.levels):
-                raise DeformerError(f"{name} must be of type uint8, from 0 to {self.levels - 1}")
+            if self.levels and (
+                x.min() < 0 or x.max() >= self.levels or (x.dtype.kind == "f" and (x % 1).any())
+            ):
+                raise DeformerError(f"{name} must hold whole numbers from 0 to {self.levels - 1}")
             if not np.isfinite([x.min(), x.max()]).all():
                 raise DeformerError(
                     f"{name} has NaN or infinite values: drop those examples, or save a table with gaps as "
@@ -120,7 +122,7 @@ def independent_nll(data: Dataset) -> float:
         raise DeformerError(f"{data.name} is continuous, and the independent baseline needs discrete data")
 
     def counts(x: np.ndarray, levels: int) -> np.ndarray:
-        return np.array([np.bincount(cell, minlength=levels) for cell in x.reshape(len(x), -1).T])
+        return np.array([np.bincount(cell.astype(int), minlength=levels) for cell in x.reshape(len(x), -1).T])
 
     probability = (counts(data.train, data.levels) + 1) / (len(data.train) + data.levels)
     return float(-(counts(data.test, data.levels) * np.log(probability)).sum() / len(data.test))

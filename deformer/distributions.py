@@ -1,6 +1,7 @@
 """What heads return. Beyond torch's interface, each has a `median`: the point estimate."""
 
 from collections.abc import Callable
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,7 @@ from deformer.scales import MARGIN
 def median_of(distribution: Distribution) -> Tensor:
     """Also of one of torch's own, which a script's head may return."""
     if hasattr(type(distribution), "median"):
-        return distribution.median
+        return cast(Any, distribution).median
     try:
         return distribution.icdf(torch.tensor(0.5))
     except NotImplementedError:

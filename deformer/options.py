@@ -1,7 +1,8 @@
 """Arguments and options that several commands take."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -40,3 +41,8 @@ Steps = Annotated[
 Minutes = Annotated[
     float | None, typer.Option(min=0.001, help="A budget in time, which does not repeat exactly.")
 ]
+
+
+def given(context: typer.Context, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these options that the user has set."""
+    return {name: context.params[name] for name in names if context.params.get(name) not in (None, (), [])}

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+import deformer
 from deformer import Predictor, build_model
 from deformer.cache import Cache
 from deformer.encoder import Encoder

@@ -42,8 +42,12 @@ def _forms(dated: bool) -> dict[str, Convert]:
         r"[A-Za-z]{3}[- ]\d\d": partial(_named_months, dated=dated),
     }
     for fields in range(1, len(_FIELDS)):
-        forms[_YEAR + r"\d\d" * fields] = partial(pd.to_datetime, format="".join(_FIELDS[: fields + 1]))
+        forms[_YEAR + r"\d\d" * fields] = partial(_compact, form="".join(_FIELDS[: fields + 1]))
     return forms
+
+
+def _compact(texts: list[str], form: str) -> pd.DatetimeIndex:
+    return pd.to_datetime(texts, format=form)
 
 
 def _dotted_months(texts: list[str], dated: bool) -> pd.DatetimeIndex:

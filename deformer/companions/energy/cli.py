@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from deformer.options import DayFirst, Decimal, Encoding, Header, Missing, Model
+from deformer.options import DayFirst, Decimal, Encoding, Header, Missing, Model, given
 
 
 def disaggregate(
@@ -39,6 +39,5 @@ def disaggregate(
     from deformer.companions.energy import commands
     from deformer.companions.energy.settings import MeterReading
 
-    given = {key: value for key, value in context.params.items() if value not in (None, (), [])}
-    reading = MeterReading.of({key: given[key] for key in MeterReading.model_fields if key in given})
+    reading = MeterReading.of(given(context, MeterReading.model_fields))
     commands.disaggregate(model, file, out, plot, only, building, reading)

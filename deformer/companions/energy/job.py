@@ -98,7 +98,7 @@ class EnergyJob(CompanionJob[EnergySettings]):
     def report(self, model: "Network", data: Dataset, results: dict[str, Any]) -> None:
         from deformer.companions.energy.report import score_table, write_pictures
 
-        print("\n".join(score_table(data.columns, results["test"])))
+        print(score_table(data.columns, results["test"]))
         write_pictures(self.folder, model, data)
 
     @classmethod

@@ -13,6 +13,7 @@ from deformer.companions.loss_plot import draw_losses
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
 from deformer.plots import write_png
+from deformer.printing import aligned
 
 SHOWN_SAMPLES = 4000
 COLUMNS = {
@@ -26,15 +27,13 @@ COLUMNS = {
 }
 
 
-def score_table(appliances: Sequence[str], scores: Mapping[str, float]) -> list[str]:
+def score_table(appliances: Sequence[str], scores: Mapping[str, float]) -> str:
     scored = [name for name in appliances if f"{name}_f1" in scores]
     columns = {key: column for key, column in COLUMNS.items() if any(f"{n}_{key}" in scores for n in scored)}
-    width = max(map(len, appliances))
-    return [" " * width + "".join(f"{title:>13}" for title, _ in columns.values())] + [
-        name.ljust(width)
-        + "".join(f"{scores[f'{name}_{key}']:13{form}}" for key, (_, form) in columns.items())
-        for name in scored
+    rows = [
+        [name, *(format(scores[f"{name}_{k}"], form) for k, (_, form) in columns.items())] for name in scored
     ]
+    return aligned([["", *(title for title, _ in columns.values())], *rows], left=1)
 
 
 def write_pictures(folder: Path, model: Network, data: Dataset) -> None:

@@ -26,6 +26,7 @@ def translate(
     from deformer.commands import find_model
     from deformer.companions.translation.scores import text_scores
     from deformer.companions.translation.texts import read_lines, read_parallel
+    from deformer.training.report import plus_minus
 
     if companions.kind_of(folder := find_model(model)) != "seq2seq":
         raise DeformerError(f"{folder} holds no encoder-decoder Transformer, which train_seq2seq.py trains")
@@ -44,7 +45,7 @@ def translate(
             [translations[n] for n in scored], [references[n] for n in scored], translator.settings.lowercase
         )
         for name, score in scores.items():
-            (print if out else tell)(f"{name}: {score:.4f} +/- {errors[name]:.4f}")
+            (print if out else tell)(f"{name}: {score:.4f}{plus_minus(errors[name])}")
 
 
 def _check_output(out: Path, folder: Path, *inputs: Path | None) -> None:

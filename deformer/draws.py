@@ -12,6 +12,22 @@ import torch
 from torch import Tensor
 
 
+@contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Draw from `seed` and leave the caller's generators as they were. None uses those generators."""
+    with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=seed is not None):
+        if seed is not None:
+            reseed(seed, device)
+        yield
+
+
+def reseed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+
+
 class Part:
     """The rows `batch[own]` of a step. Without a seed, draws come from torch's global generator."""
 

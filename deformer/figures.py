@@ -111,7 +111,8 @@ def filled(predictor: Predictor, images: np.ndarray, seed: int) -> Image.Image:
 
 def write_animation(path: Path, image: np.ndarray, order: np.ndarray) -> Path:
     """Reveal an RGB image in `order`, a pixel a frame: unknown pixels are green and the current one red."""
-    quantized = Image.fromarray(image).quantize(254)  # A GIF has 256 colours, and the markers take two.
+    # A GIF has 256 colours, and the markers take two. Pillow's default method merges even a few colours.
+    quantized = Image.fromarray(image).quantize(254, Image.Quantize.MEDIANCUT)
     colours = np.asarray(quantized)
     red = int(colours.max()) + 1
     palette = [*(quantized.getpalette() or [])[: 3 * red], *RED, *GREEN]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from deformer.allocator import keep_freed_memory
 from deformer.cache import Cache
 from deformer.distributions import Quantiles, median_of
+from deformer.draws import seeded
 from deformer.errors import DeformerError
 from deformer.models import DensityModel, Model, SeriesModel
 from deformer.precision import autocast, batch_values
@@ -31,22 +32,6 @@ def published_orders(cells: int, count: int = 10) -> Tensor:
 
 def random_orders(examples: int, cells: int) -> Tensor:
     return torch.rand(examples, cells).argsort(dim=1)
-
-
-@contextmanager
-def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Draw from `seed` and leave the caller's generators as they were. None uses those generators."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else [], enabled=seed is not None):
-        if seed is not None:
-            reseed(seed, device)
-        yield
-
-
-def reseed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
 
 
 class Predictor(nn.Module):

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from deformer.deformer import DEformer, DEformerCSDI, DEformerTabular, DEformerTabularARDM
+from deformer.draws import seeded
 from deformer.errors import DeformerError
 from deformer.files import atomic_write
-from deformer.inference import Predictor, seeded
+from deformer.inference import Predictor
 from deformer.models import Model
 from deformer.schema import FORMAT_VERSION, BaseSpec, find_job_file
 from deformer.settings import Kind, ModelSpec, read_job

@@ -81,7 +81,7 @@ class CompanionJob(BaseJob[Settings]):
         import torch
 
         from deformer import storage
-        from deformer.inference import seeded
+        from deformer.draws import seeded
 
         spec = self.model_spec(data)
         if storage.weights_file(self.folder):
@@ -102,7 +102,7 @@ class CompanionJob(BaseJob[Settings]):
 
         from deformer import storage
         from deformer.allocator import keep_freed_memory
-        from deformer.inference import seeded
+        from deformer.draws import seeded
 
         if (path := storage.weights_file(folder)) is None:
             raise DeformerError(f"{folder} is not a saved model: it has no {storage.WEIGHTS}")

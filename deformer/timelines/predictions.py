@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from deformer.draws import seeded
 from deformer.encoder import round_up
-from deformer.inference import seeded
 from deformer.precision import autocast, batch_values
 from deformer.timelines.curves import LEVELS, Curves
 from deformer.timelines.model import TunedTimeline

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from deformer.draws import Part, drawing_for
+from deformer.draws import Part, drawing_for, reseed
 from deformer.errors import DeformerError
-from deformer.inference import reseed
 from deformer.precision import autocast
 from deformer.training.base_task import BaseTask, Loss
 from deformer.training.distributed import Ranks

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from deformer.inference import seeded
+from deformer.draws import seeded
 from deformer.precision import dtype_name
 from deformer.training import report
 from deformer.training.base_job import BaseJob

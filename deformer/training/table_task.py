@@ -7,10 +7,9 @@ from torch import Tensor
 
 from deformer.datasets import Dataset
 from deformer.distributions import Places
-from deformer.draws import part_of
+from deformer.draws import part_of, seeded
 from deformer.errors import DeformerError
 from deformer.factors import GROUPS, by_group
-from deformer.inference import seeded
 from deformer.models import Model
 from deformer.precision import fixed_shapes
 from deformer.settings import TrainSettings

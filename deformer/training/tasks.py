@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from deformer.datasets import Dataset
-from deformer.draws import part_of, uniform
+from deformer.draws import part_of, seeded, uniform
 from deformer.errors import DeformerError
-from deformer.inference import Predictor, published_orders, random_orders, seeded
+from deformer.inference import Predictor, published_orders, random_orders
 from deformer.metrics import likelihood_scores, series_scores
 from deformer.models import DensityModel, Model, SeriesModel
 from deformer.precision import fixed_shapes

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from deformer.datasets import Dataset
-from deformer.inference import seeded
+from deformer.draws import seeded
 from deformer.models import Model
 from deformer.settings import TrainSettings
 from deformer.timelines.curves import LEVELS, MIDDLE, Curves, levels_on

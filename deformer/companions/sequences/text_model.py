@@ -11,8 +11,8 @@ from deformer.companions.r_transformer import LAST, RTransformer
 from deformer.companions.sequences import scoring
 from deformer.companions.sequences.data import windows
 from deformer.companions.sequences.vocabulary import UNKNOWN, Vocabulary
+from deformer.draws import seeded
 from deformer.errors import DeformerError
-from deformer.inference import seeded
 
 
 class TextModel:

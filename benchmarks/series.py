@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from process import command
 from series_data import PATTERNS, SERIES, hide, load
 from series_peers import PEERS, interpolation
-from table_speed import command
 from tables import is_continuous
 
 from deformer import DEformerImputer

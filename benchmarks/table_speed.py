@@ -5,29 +5,18 @@
 FOLDER holds the tables. The raw POWER file is read from the data folder.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 import timeit
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from process import command
 from tables import hide, load
 
 from deformer import DEformerImputer
 from deformer.files import data_dir
-
-
-def command(label: str, *words: object) -> None:
-    start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "deformer", *map(str, words)], stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{label} failed")
-    print(f"| {label} | {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 2**20:.1f} GB |", flush=True)
 
 
 def housing(folder: Path, scratch: Path) -> None:

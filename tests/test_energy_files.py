@@ -64,6 +64,14 @@ SAME = {
     "date and time": (PLAIN.assign(day=PLAIN.time.dt.date, time=PLAIN.time.dt.time), [], {}),
     "no times": (PLAIN[["mains"]], ["--file-step", "6"], {}),
     "other columns": (PLAIN.assign(volts=230, note="=1+1"), [], {}),
+    "other quantities": (
+        PLAIN.rename(columns={"mains": "Current power"}).assign(
+            **{"Mains voltage": 230, "Mains current (A)": 12, "Total cost": 20, "Power factor": 0.9}
+        ),
+        [],
+        {},
+    ),
+    "a column named twice": (PLAIN, ["--mains", "mains,mains"], {}),
     "two phases": (PLAIN.assign(mains=PLAIN.mains - 9, b=9), ["--mains", "mains,b"], {}),
     "REFIT": (
         PLAIN.set_axis(["Time", "Aggregate"], axis=1).assign(Unix=SECONDS, Appliance1=5, Issues=0),
@@ -133,7 +141,10 @@ def test_the_file_comes_back_whole_with_a_plot(model, tmp_path):
             [],
             "median of 0.0.* W, which is unlike a home's: give its --unit",
         ),
-        (PLAIN.assign(mains=PLAIN.mains.cumsum()), [], "only rises"),
+        (PLAIN.assign(mains=PLAIN.mains.cumsum()), [], "running total"),
+        (PLAIN.assign(mains=PLAIN.mains.groupby(PLAIN.index // 70).cumsum()), [], "running total"),
+        (PLAIN.assign(mains=1234 + PLAIN.index // 40 / 100), ["--unit", "kWh"], "running total"),
+        (PLAIN.rename(columns={"mains": "Voltage"}), [], "'Voltage', seems to hold power"),
         (PLAIN.assign(mains=PLAIN.mains.map("{:.0f} A".format)), [], "is in 'A'"),
         (PLAIN.assign(mains=["err", *PLAIN.mains[1:]]), [], "'err' in data row 1"),
         (PLAIN.assign(mains=0), [], "no reading above zero"),

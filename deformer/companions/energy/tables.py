@@ -22,10 +22,16 @@ _MAINS_NAMES = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(?<![a-z])(mains?|aggregate|agg|total|whole)(?![a-z])",
-        rf"(?<!reactive.)power|load|demand|consumption|usage|energy|{_UNIT.pattern}",
+        rf"power|load|demand|consumption|usage|energy|{_UNIT.pattern}",
         "",
     )
 ]
+# What meters log beside the power, under names such as "Mains voltage" or "Total cost".
+_NOT_POWER = re.compile(
+    r"volt(s|age)|(?<![a-z])amp(s|eres?)?(?![a-z])|current(?![ _-]*[a-z]{2})|freq|factor(?!y)|reactive"
+    r"|cost|price|tariff|temperature",
+    re.IGNORECASE,
+)
 HOUSEHOLD_WATTS = (10, 50_000)  # The median of a home's mains lies between these.
 
 
@@ -40,7 +46,7 @@ class MeterTable:
         self.notes = self.parser.notes
         self.placed = ~np.isnan(self.clock.seconds)
         self.times = self.clock.unfolded[self.placed]
-        self.mains_columns = named(frame, "mains", reading.mains) or [self._find_mains()]
+        self.mains_columns = list(dict.fromkeys(named(frame, "mains", reading.mains))) or [self._find_mains()]
         parts = [self._numbers(name) for name in self.mains_columns]
         self.unit = parts[0][1]
         self.watts = without_outages(np.sum([self._in_watts(*part) for part in parts], 0), self.notes)
@@ -65,6 +71,7 @@ class MeterTable:
             str(name)
             for name, cells in self.frame.items()
             if name not in self.clock.columns
+            and not _NOT_POWER.search(str(name))
             and mostly(looks_numeric, list(cells[cells != ""].dropna().head(200)))
         ]
         if found := next(filter(None, ([*filter(pattern.search, names)] for pattern in _MAINS_NAMES)), None):
@@ -73,7 +80,10 @@ class MeterTable:
             raise DeformerError(
                 f"the mains may be any of {listed(found, 20)}: name it with --mains, or several to add up"
             )
-        raise DeformerError(f"none of its columns holds power readings: they are {listed([*self.frame], 20)}")
+        raise DeformerError(
+            f"none of its columns, {listed([*self.frame], 20)}, seems to hold power readings; "
+            "if one does, name it with --mains"
+        )
 
     def _numbers(self, name: str) -> tuple[np.ndarray, str | None]:
         """And their unit, if anything states it."""
@@ -107,8 +117,12 @@ class MeterTable:
         watts = self.watts[self.placed][known][self.times[known].argsort()]
         if not len(watts):
             raise DeformerError(f"the mains, {name}, has no reading above zero")
-        if (np.diff(watts) >= 0).all() and (np.diff(watts) > 0).sum() >= 20:
-            raise DeformerError(f"{name} only rises, like a meter's running total: give the power instead")
+        # A total may start anew each day, and one in kWh ticks seldom.
+        rises, falls = (np.diff(watts) > 0).sum(), (np.diff(watts) < 0).sum()
+        if rises >= max(20 * falls, 3 if self.unit in ("Wh", "kWh") else 20):
+            raise DeformerError(
+                f"{name} keeps rising, like a meter's running total: name a column of power with --mains"
+            )
         if (
             not self.reading.unit
             and not HOUSEHOLD_WATTS[0] <= (median := np.median(watts)) <= HOUSEHOLD_WATTS[1]

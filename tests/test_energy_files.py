@@ -128,7 +128,11 @@ def test_the_file_comes_back_whole_with_a_plot(model, tmp_path):
     assert (found[PREDICTED].sum(axis=1) <= found.mains + 1).all() and plot.read_bytes().startswith(
         b"\x89PNG"
     )
-    for arguments, message in [((file, "-o", file), "is the input"), ((out,), "already has a column")]:
+    for arguments, message in [
+        ((file, "-o", file), "is the input"),
+        ((file, "-o", model / "best_params.pth"), "is part of the model"),
+        ((out,), "already has a column"),
+    ]:
         with pytest.raises(DeformerError, match=message):
             command(model, *arguments)
 

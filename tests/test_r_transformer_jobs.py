@@ -126,6 +126,8 @@ def test_a_text_scores_the_same_however_it_was_saved(job, command):
         ("continue job job/own.txt -o job/own.txt", "is the input"),
         ("continue job job/own.txt --prompt a", "not both"),
         ("continue job --temperature inf", "temperature"),
+        ("translate job job/own.txt", r"holds an R-Transformer \(for `deformer score`"),
+        ("disaggregate job job/own.txt", "not an energy model"),
         ("sample job -n 1", "kind r_transformer"),
     ],
 )

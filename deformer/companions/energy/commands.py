@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deformer import companions
-from deformer.commands import find_model
+from deformer.companions.commands import check_not_model, find_companion
 from deformer.companions.energy import nilmtk
 from deformer.companions.energy.disaggregator import Disaggregator
 from deformer.companions.energy.grid import longest_hold
@@ -29,8 +29,7 @@ def disaggregate(
     reading: MeterReading,
 ) -> None:
     _check_outputs(file, out, plot)
-    if companions.kind_of(folder := find_model(folder)) != "tab_vae":
-        raise DeformerError(f"{folder} holds no energy model: train_tab_vae.py trains one")
+    check_not_model(out, folder := find_companion(folder, "tab_vae"))
     model: Disaggregator = companions.load(folder)
     if nilmtk.is_hdf5(file):
         sheet, frame = None, _building_frame(file, building, reading, model)

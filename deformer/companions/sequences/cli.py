@@ -1,7 +1,5 @@
 """The commands for a model of text. They import their work when run, so that help is instant."""
 
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +7,6 @@ import typer
 
 from deformer import companions
 from deformer.errors import DeformerError, tell_notes
-from deformer.files import atomic_write
 from deformer.options import Model, Seed
 
 if TYPE_CHECKING:
@@ -26,7 +23,8 @@ def continue_text(
     seed: Seed = 0,
 ) -> None:
     """Write what an R-Transformer of text expects to come next."""
-    from deformer.commands import check_output, find_model
+    from deformer.commands import check_output
+    from deformer.companions.commands import write_text
     from deformer.companions.text_files import read_text
 
     if file and prompt is not None:
@@ -34,14 +32,12 @@ def continue_text(
     # An editor ends the last line, whether or not its writer had finished it.
     text = read_text(file).removesuffix("\n") if file else prompt or ""
     check_output(out, (".txt",), file)
-    loaded = _load(find_model(model))
+    loaded = _load(model)
     # Only the end of a long text is read.
     text = text[-100 * loaded.seq_len :]
     _note_unknown(loaded.vocabulary.unknown(text), "the model knows nothing of them")
     continuation = loaded.continue_text(text, n, temperature, seed)
-    with atomic_write(out) if out else nullcontext(sys.stdout.buffer) as stream:
-        stream.write(continuation.removesuffix("\n").encode() + b"\n")
-        stream.flush()
+    write_text(out, continuation.removesuffix("\n") + "\n")
 
 
 def score_text(folder: Path, file: Path | None, out: Path | None) -> None:
@@ -62,12 +58,12 @@ def score_text(folder: Path, file: Path | None, out: Path | None) -> None:
     write_table(out, list(scores), [[round(value, 6) for value in scores.values()]])
 
 
-def _load(folder: Path) -> "TextModel":
+def _load(model: Path) -> "TextModel":
+    from deformer.companions.commands import find_companion
     from deformer.companions.sequences.text_model import TextModel
 
-    if companions.kind_of(folder) != "r_transformer" or not isinstance(
-        loaded := companions.load(folder), TextModel
-    ):
+    folder = find_companion(model, "r_transformer")
+    if not isinstance(loaded := companions.load(folder), TextModel):
         raise DeformerError(f"{folder} holds no R-Transformer of text; its job's scores are in results.json")
     return loaded
 

@@ -1,7 +1,5 @@
 """The `translate` command. It imports its work when run, so that help is instant."""
 
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -23,21 +21,19 @@ def translate(
     ] = None,
 ) -> None:
     """Translate each line of FILE with an encoder-decoder Transformer."""
-    from deformer.commands import find_model
+    from deformer.companions.commands import check_not_model, find_companion, write_text
     from deformer.companions.translation.scores import text_scores
     from deformer.companions.translation.texts import read_lines, read_parallel
     from deformer.training.report import plus_minus
 
-    if companions.kind_of(folder := find_model(model)) != "seq2seq":
-        raise DeformerError(f"{folder} holds no encoder-decoder Transformer, which train_seq2seq.py trains")
+    folder = find_companion(model, "seq2seq")
     lines, references = read_parallel(file, reference) if reference else (read_lines(file), [])
     if out:
-        _check_output(out, folder, file, reference)
+        check_not_model(out, folder)
+        _check_output(out, file, reference)
     translator = companions.load(folder)
     translations = translator.translate(lines, beam)
-    with files.atomic_write(out) if out else nullcontext(sys.stdout.buffer) as stream:
-        stream.write("".join(f"{line}\n" for line in translations).encode())
-        stream.flush()
+    write_text(out, "".join(f"{line}\n" for line in translations))
     if reference:
         # Lines that are blank in both files would count as exact matches.
         scored = [n for n, line in enumerate(lines) if line.strip() or references[n].strip()]
@@ -48,14 +44,7 @@ def translate(
             (print if out else tell)(f"{name}: {score:.4f}{plus_minus(errors[name])}")
 
 
-def _check_output(out: Path, folder: Path, *inputs: Path | None) -> None:
-    """Translations go by any suffix, such as .en, so the model's own files are told apart by name."""
-    from deformer.schema import find_job_file
-    from deformer.storage import SPEC, WEIGHTS
-
-    own = (folder / name for name in (SPEC, WEIGHTS, files.CHECKPOINT, files.METRICS, files.RESULTS))
-    if out.resolve() in {path.resolve() for path in (*own, find_job_file(folder))}:
-        raise DeformerError(f"{out} is part of the model: choose another file for -o")
+def _check_output(out: Path, *inputs: Path | None) -> None:
     for source in inputs:
         files.check_not_input(out, source)
     if out.is_dir() or out.suffix.lower() == ".gz":

@@ -314,6 +314,11 @@ def test_output_lines_stay_aligned_with_input_lines(job, command):
     assert re.search("never seen .* line 3", notes) and re.search("in parts .* line 5", notes)
 
 
+def test_an_unknown_kind_of_space_still_parts_words():
+    source = companions.load(STORED).source
+    assert source.encode("eins\u00a0zwei\u2009drei") == source.encode("eins zwei drei")
+
+
 def test_scores_go_wherever_the_translations_do_not(job, command):
     source, reference = write(job / "in", ["eins zwei", "", "drei"]), write(job / "ref", ["One two", "", "x"])
     _, out, scores = command("translate", STORED, source, "--reference", reference)

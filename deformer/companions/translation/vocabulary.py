@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from deformer.companions.translation.settings import EOS, PAD, SOS, UNKNOWN, Mod
 from deformer.errors import DeformerError
 
 MAX_LEARNING_LINES = 200_000  # More take minutes, and change few pieces.
+_ODD_SPACE = re.compile(r"[^\S ]")
 
 
 def normalised(line: str, lowercase: bool) -> str:
@@ -56,7 +58,11 @@ class Vocabulary:
 
     def encode(self, line: str) -> list[int]:
         """Without start and end marks. Characters that training never met become UNKNOWN."""
-        return self.pieces.encode(normalised(line, self.lowercase))
+        return self.pieces.encode(_ODD_SPACE.sub(self._known_space, normalised(line, self.lowercase)))
+
+    def _known_space(self, match: re.Match[str]) -> str:
+        """Unknown characters are skipped, but skipping a no-break space would join two words."""
+        return " " if self.pieces.piece_to_id(match[0]) == UNKNOWN else match[0]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return self.pieces.decode(list(tokens))

@@ -11,7 +11,8 @@ from torch import nn
 
 from deformer.attention import short_attention
 from deformer.cache import Cache
-from deformer.companions.seq2seq import Seq2Seq, sinusoids
+from deformer.companions.layers import sinusoids
+from deformer.companions.seq2seq import Seq2Seq
 from deformer.companions.translation import loss, texts
 from deformer.companions.translation.decoding import beam_search
 from deformer.companions.translation.scores import text_scores

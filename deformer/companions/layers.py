@@ -30,6 +30,12 @@ def with_quick_dropout(layer: Layer, on_attention: float) -> Layer:
     return layer
 
 
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """Column 2i is sin(position / 10000^(2i / width)), and column 2i + 1 its cosine."""
+    angles = positions[:, None] / 10000 ** (torch.arange(0, width, 2, device=positions.device) / width)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
+
+
 def batched_by_length(lengths: Tensor, batch_size: int, generator: torch.Generator) -> Tensor:
     """A random order in which each batch has examples of similar length, and so little padding."""
     jitter = 1 + 0.1 * torch.rand(len(lengths), generator=generator)  # Or a batch would never change.

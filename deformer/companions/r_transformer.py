@@ -3,13 +3,14 @@
 block:  n x LocalRNN  ->  causal attention  ->  feed-forward       each residual, after a layer norm
 """
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from deformer.cache import Cache, LayerCache
-from deformer.companions.layers import Dropout, with_quick_dropout
+from deformer.companions.layers import Dropout, sinusoids, with_quick_dropout
 from deformer.companions.local_rnn import LocalRNN
-from deformer.companions.sequences.baselines import LSTM, TCN, positions
+from deformer.companions.sequences.baselines import LSTM, TCN
 from deformer.companions.sequences.settings import SequenceModelSettings, SequenceSpec
 from deformer.encoder import Layer
 from deformer.trainable import Trainable
@@ -48,7 +49,8 @@ class Blocks(nn.Module):
 
     def forward(self, x: Tensor, read: slice, cache: Cache | None) -> Tensor:
         if not self.n:
-            x = x + positions(cache.cells if cache else 0, x)
+            first = cache.cells if cache else 0
+            x = x + sinusoids(torch.arange(first, first + x.shape[1], device=x.device), x.shape[2])
         for level, layer in enumerate(self.layers):
             for index in range(level * self.n, (level + 1) * self.n):
                 x = self.local[index](x, cache and cache.layer(len(self.layers) + index))

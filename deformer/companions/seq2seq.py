@@ -7,17 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from deformer.cache import Cache
-from deformer.companions.layers import Dropout, with_quick_dropout
+from deformer.companions.layers import Dropout, sinusoids, with_quick_dropout
 from deformer.companions.translation.settings import PAD, Seq2SeqSpec
 from deformer.encoder import CrossLayer, SentenceLayer
 from deformer.precision import working_dtype
 from deformer.trainable import Trainable
-
-
-def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """Column 2i is sin(position / 10000^(2i / width)), and column 2i + 1 its cosine."""
-    angles = positions[:, None] / 10000 ** (torch.arange(0, width, 2, device=positions.device) / width)
-    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width]
 
 
 @dataclass

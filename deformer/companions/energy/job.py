@@ -12,7 +12,6 @@ from deformer.companions.job import CompanionJob
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
 from deformer.files import data_dir
-from deformer.schema import BUDGETS
 
 if TYPE_CHECKING:
     from deformer.companions.energy.disaggregator import Disaggregator
@@ -33,8 +32,7 @@ class EnergyJob(CompanionJob[EnergySettings]):
         if "dataset" not in train and "data_path" in train:  # The original has only the two paths.
             train["dataset"] = f"./{train['data_path']}"
         defaults = protocol.BENCHMARKS.get(str(train.get("dataset")), protocol.OWN_DATA)
-        schedule = "linear" if any(train.get(key) is not None for key in BUDGETS) else "plateau"
-        return job | {"train": defaults | {"schedule": schedule} | train}
+        return job | {"train": defaults | train}
 
     @property
     def data_location(self) -> Path:

@@ -9,13 +9,6 @@ from deformer.companions.local_rnn import with_history
 from deformer.companions.sequences.settings import SequenceModelSettings
 
 
-def positions(first: int, like: Tensor) -> Tensor:
-    _, tokens, width = like.shape
-    rates = 10_000 ** -(torch.arange(width, device=like.device) // 2 * 2 / width)
-    angles = torch.arange(first, first + tokens, device=like.device)[:, None] * rates
-    return angles.sin().where(torch.arange(width, device=like.device) % 2 == 0, angles.cos())
-
-
 class LSTM(nn.Module):
     def __init__(self, settings: SequenceModelSettings) -> None:
         super().__init__()

@@ -7,7 +7,6 @@ from deformer.companions.sequences import data as sources
 from deformer.companions.sequences.settings import MUSIC, SequenceSettings, SequenceSpec
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
-from deformer.schema import BUDGETS
 
 if TYPE_CHECKING:
     from deformer.companions.r_transformer import RTransformer
@@ -23,8 +22,6 @@ class SequenceJob(CompanionJob[SequenceSettings]):
     def complete(cls, job: dict[str, Any]) -> dict[str, Any]:
         train = job["train"]
         defaults = {"unit": "word"} if train.get("dataset") == "ptb-word" else {}
-        if any(train.get(key) is not None for key in BUDGETS):
-            defaults["schedule"] = "linear"
         return job | {"train": defaults | train}
 
     def read_data(self) -> Dataset:

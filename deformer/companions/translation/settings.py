@@ -8,7 +8,6 @@ from pydantic import AfterValidator, Field, model_validator
 from deformer.companions.translation import DEFAULT_BEAM, MAX_BEAM
 from deformer.errors import DeformerError
 from deformer.schema import (
-    BUDGETS,
     BaseSettings,
     BaseSpec,
     Fraction,
@@ -126,7 +125,6 @@ def complete(job: dict[str, Any]) -> dict[str, Any]:
     for key, value in test.items():
         if not _same_number(value, model[key]):
             raise DeformerError(f"test.{key} is {value}, but the model is trained with {model[key]}")
-    train.setdefault("schedule", "linear" if any(train.get(k) is not None for k in BUDGETS) else "plateau")
     if "learning_rate" not in train:
         train["learning_rate"] = 1  # Stands in if a size is no number, which is then reported by its key.
         with suppress(TypeError, ValueError, ArithmeticError):  # The peak of the paper's formula.

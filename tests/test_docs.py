@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import houses
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,14 +23,18 @@ from torch.distributed.run import get_args_parser
 
 import deformer
 from deformer import cli, datasets, settings
+from deformer.companions.job import CompanionJob
+from deformer.companions.sequences import data as sequences
+from deformer.companions.translation import texts
+from deformer.companions.translation.job import TranslationJob
 from deformer.errors import DeformerError
 
-# The companions' pages need data of their own, and are run by the companions' tests.
-COMPANIONS = re.compile("companion|transformer|seq2seq|translat|vae|energy|sequence")
-PAGES = [
-    ROOT / "README.md",
-    *(page for page in sorted(ROOT.glob("docs/*.md")) if not COMPANIONS.search(page.stem)),
-]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TINY_COMPANIONS = {
+    "r_transformer": {"d_model": 8, "h": 2, "n_level": 1},
+    "seq2seq": {"d_model": 8, "n_heads": 2, "n_layers": 1, "d_ff": 8, "max_len": 10},
+    "tab_vae": {"window": 32, "stride": 2, "levels": 2, "width": 8},
+}
 TINY_MODEL = {
     "mlp_layers": [8],
     "width": 8,
@@ -113,7 +118,12 @@ class Reader:
 
     def job(self, code):
         train = yaml.safe_load(code).get("train", {})
-        if "time" in train or "dataset" not in train:
+        if "targets" in train:  # Its page says where it goes, and then runs it.
+            (self.jobs / "captions/captions.yaml").write_text(code)
+            return
+        if "appliances" in train:
+            script = "train_tab_vae.py"
+        elif "time" in train or "dataset" not in train:
             script = "train_deformer_csdi.py"
         else:
             script = "train_deformer.py" if Path(train["dataset"]).is_dir() else "train_deformer_tabular.py"
@@ -169,25 +179,66 @@ def reader(job, monkeypatch):
         (home / "bin" / name).write_text(text)
         (home / "bin" / name).chmod(0o755)
 
-    validated, load = settings.validated, datasets.load
+    validated, check, load = settings.validated, CompanionJob.check.__func__, datasets.load
 
-    def shrunk(*arguments):
+    def shrunk(job, model):
         """Each job is checked as it is written, and only then made small."""
-        job = validated(*arguments)
         train = job.train.model_copy(update={"max_steps": 1, "eval_examples": 2, "precision": "float32"})
-        return job.model_copy(update={"train": train, "model": job.model.model_copy(update=TINY_MODEL)})
+        return job.model_copy(update={"train": train, "model": job.model.model_copy(update=model)})
+
+    def shrunk_companion(cls, *arguments, **keys):
+        return shrunk(check(cls, *arguments, **keys), TINY_COMPANIONS[cls.kind])
 
     def small_benchmark(name, **_):
         kind = {"power": "tabular", "physionet": "csdi"}.get(name, "image")
         return load(name) if name == "digits" else made_up(kind)
 
-    monkeypatch.setattr(settings, "validated", shrunk)
+    monkeypatch.setattr(settings, "validated", lambda *arguments: shrunk(validated(*arguments), TINY_MODEL))
+    monkeypatch.setattr(CompanionJob, "check", classmethod(shrunk_companion))
     monkeypatch.setattr(datasets, "load", small_benchmark)
     yield Reader(home, monkeypatch)
     sys.modules.pop("train_mine", None)
 
 
+def prepare_r_transformer(reader):
+    Path("story.txt").write_text("Once upon a time\n" * 20)
+    tunes = [np.eye(4, 88)] * 2
+    reader.monkeypatch.setattr(sequences, "music", lambda name: sequences.from_rolls(name, *[tunes] * 3))
+
+
+def prepare_seq2seq(reader):
+    pairs = [(f"Hund {n}", f"dog {n}") for n in range(20)]
+    (reader.jobs / "captions").mkdir()
+    for name in (reader.jobs / "captions/captions", "sentences", "new", "test"):
+        for language, lines in zip(("de", "en"), zip(*pairs, strict=True), strict=True):
+            Path(f"{name}.{language}").write_text("\n".join(lines))
+    reader.monkeypatch.setattr(texts, "multi30k", lambda: texts.Texts("multi30k", *[pairs] * 3))
+    reader.monkeypatch.setattr(texts, "PATTERN_TRAINING_PAIRS", 28)
+    reader.names["job"] = TranslationJob.create(reader.jobs / "JOB", {})
+
+
+def prepare_tab_vae(reader):
+    for folder in ("data/redd", "meters"):
+        Path(folder).mkdir(parents=True)
+    for number in (1, 2, 20):
+        frame = houses.house(200, seed=number)
+        redd = frame.drop(columns="time").assign(**{"washer dryer": 0, "microwave": 0, "dish washer": 0})
+        redd.rename(columns={"mains": "main"}).to_csv(f"data/redd/redd_house{number}_0.csv")
+        refit = frame.set_axis(["Time", "Aggregate", "Appliance1", "Appliance8"], axis=1)
+        refit.assign(Appliance9=frame.kettle).to_csv(f"meters/CLEAN_House{number}.csv", index=False)
+    frame[["time", "mains"]].to_csv("mains.csv", index=False)
+    houses.write_job(reader.jobs / "JOB")
+
+
 def prepare(reader, page):
+    companions = {
+        "r-transformer": prepare_r_transformer,
+        "seq2seq": prepare_seq2seq,
+        "tab-vae": prepare_tab_vae,
+    }
+    if page in companions:
+        companions[page](reader)
+        return
     lay_out_files(page)
     write_job(reader.jobs / "JOB", "image")
     if page == "commands":

@@ -32,7 +32,6 @@ from deformer.training.gradients import Gradients
 from deformer.training.processes import Processes
 
 STORED = ROOT / "tests" / "stored" / "4" / "seq2seq"
-DOCS = (ROOT / "docs" / "seq2seq.md").read_text("utf-8")
 TINY = {"d_model": 8, "n_heads": 2, "n_layers": 1, "d_ff": 8, "max_len": 12}
 SOURCES = [f"{'größer ' * (n % 3)}Zahl {n}" for n in range(24)]
 TARGETS = [f"{'Bigger ' * (n % 4)}number {n}" for n in range(24)]
@@ -359,16 +358,3 @@ def test_a_damaged_vocabulary_is_named(job, damage):
     (job / "model.json").write_text(json.dumps(spec))
     with pytest.raises(DeformerError, match=r"the vocabulary in model\.json is damaged"):
         companions.load(job)
-
-
-def test_the_examples_in_the_docs_run(job, monkeypatch):
-    content = yaml.safe_load(re.search(r"```yaml\n(.*?)```", DOCS, re.S)[1])
-    write(job / content["train"]["dataset"], SOURCES), write(job / content["train"]["targets"], TARGETS)
-    content["train"]["max_steps"], content["model"] = 1, TINY
-    (job / "job.yaml").write_text(yaml.safe_dump(content))
-    with TranslationJob(job) as opened:
-        deformer.train(opened, task_of(opened))
-        names = {"job": opened}
-        for code in re.findall(r"```python\n(.*?)```", DOCS, re.S):
-            exec(code.replace("~/deformer_experiments/captions", job.as_posix()), names)
-    assert len(names["corpus"].train)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import runpy
 import shutil
 import subprocess
@@ -12,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-import yaml
 from helpers import ROOT, assert_same_outcome, checkpoint, child_environment
 from houses import house, resume, run, task_of, write_job
 from ranks import launch
@@ -179,27 +177,11 @@ def test_two_processes_compute_the_gradients_of_one(job, tmp_path):
     )
 
 
-def test_the_docs_job_and_python_example_run(job, monkeypatch, capsys):
-    page = (ROOT / "docs" / "tab-vae.md").read_text()
-    content = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    monkeypatch.chdir(job.parent)
-    (data := job.parent / content["train"]["root_path"]).mkdir()
-    for number in (2, 20):
-        frame = house(seed=number, step=8).rename(columns={"fridge": "Appliance1", "kettle": "Appliance8"})
-        frame.assign(Appliance9=frame.Appliance8).to_csv(data / f"CLEAN_House{number}.csv", index=False)
-    content["train"] |= {"max_steps": 1, "batch_size": 2}
-    (job / "job.yaml").write_text(
-        yaml.safe_dump(content | {"model": {"window": 64, "stride": 4, "width": 8}})
-    )
-    monkeypatch.setattr(sys, "argv", ["train_tab_vae.py", "job"])
+def test_the_script_prints_its_scores_and_draws_them(job, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["train_tab_vae.py", write_job(job).name])
     script()
     assert "always 0" in capsys.readouterr().out
     assert {"predictions.png", "masking.png", "learning_curve.png"} < {path.name for path in job.iterdir()}
-
-    house(step=8)[["time", "mains"]].to_csv("mains.csv", index=False)
-    shutil.copytree(job, "model")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    assert list(names["watts"]) == ["fridge", "kettle"]
 
 
 @pytest.mark.parametrize("name", ["redd", "ukdale", "refit"])

@@ -71,6 +71,7 @@ SAME = {
         [],
         {},
     ),
+    "current watts": (PLAIN.rename(columns={"mains": "Current (W)"}), [], {}),
     "a column named twice": (PLAIN, ["--mains", "mains,mains"], {}),
     "two phases": (PLAIN.assign(mains=PLAIN.mains - 9, b=9), ["--mains", "mains,b"], {}),
     "REFIT": (

@@ -28,8 +28,8 @@ _MAINS_NAMES = [
 ]
 # What meters log beside the power, under names such as "Mains voltage" or "Total cost".
 _NOT_POWER = re.compile(
-    r"volt(s|age)|(?<![a-z])amp(s|eres?)?(?![a-z])|current(?![ _-]*[a-z]{2})|freq|factor(?!y)|reactive"
-    r"|cost|price|tariff|temperature",
+    r"volt(s|age)|(?<![a-z])amp(s|eres?)?(?![a-z])|current(?![\W_]*(w|[a-z]{2}))|freq|factor(?!y)"
+    r"|reactive|cost|price|tariff|temperature",
     re.IGNORECASE,
 )
 HOUSEHOLD_WATTS = (10, 50_000)  # The median of a home's mains lies between these.

@@ -339,7 +339,7 @@ def test_scores_go_wherever_the_translations_do_not(job, command):
         ("model in -o absent/out", "there is no folder"),
         ("model in --reference model/numbers.en", "in has 1 lines and"),
         ("model absent", "absent: No such file"),
-        ("table in", "holds no encoder-decoder"),
+        ("table in", "does not describe an encoder-decoder"),
     ],
 )
 def test_the_command_refuses_with_one_message(job, command, monkeypatch, arguments, message):

@@ -3,7 +3,7 @@
     python benchmarks/interfaces.py [start-up table series images text translation energy]
 
 Scripts and commands are whole processes, start-up included. A Python call starts from a file too, in a
-process that has its imports behind it. Training takes a fixed number of steps, so that the interfaces compare.
+process that has its imports behind it. Training takes a fixed number of steps, so the interfaces compare.
 """
 
 import os

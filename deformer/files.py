@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from deformer.errors import DeformerError
 
+WEIGHTS, SPEC = "best_params.pth", "model.json"
 CHECKPOINT, METRICS, RESULTS, LOCK = "checkpoint.pth", "metrics.jsonl", "results.json", ".lock"
 
 
@@ -70,6 +71,14 @@ def remove_partial_files(folder: Path) -> None:
 def check_not_input(out: Path | None, source: Path | None) -> None:
     if out and source and out.exists() and out.samefile(source):
         raise DeformerError(f"{out} is the input: choose another file for -o")
+
+
+def check_not_model(out: Path) -> None:
+    """For outputs that may have any suffix."""
+    path = out.resolve()
+    is_own = path.suffix in (".pth", ".yaml") or path.name in (SPEC, METRICS, RESULTS)
+    if is_own and path.exists() and any(path.with_name(name).exists() for name in (WEIGHTS, SPEC)):
+        raise DeformerError(f"{out} is part of a model: choose another file for -o")
 
 
 def check_has_folder(out: Path) -> None:

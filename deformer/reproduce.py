@@ -83,9 +83,10 @@ def comparison(name: str, results: dict[str, Any], folder: Path) -> list[str]:
     scores = dict.fromkeys(
         [*results["standard_errors"], *(k for k in (*published, "bits_per_dim") if k in test)]
     )
+    labels = LABELS if "ensemble_orders" in test else {}
     for score in scores:
         error = plus_minus(results["standard_errors"].get(score))
-        lines += [f"  {LABELS.get(score, score).format(**test)}", f"    {test[score]:9.4f}  this job{error}"]
+        lines += [f"  {labels.get(score, score).format(**test)}", f"    {test[score]:9.4f}  this job{error}"]
         if not protocol.get("subset"):
             lines += [f"    {value:9g}  {source}" for source, value in published.get(score, {}).items()]
 

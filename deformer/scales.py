@@ -75,6 +75,13 @@ class Scale(BaseModel):
         values = np.interp(places, np.arange(self.size + 1), self.bounds)
         return np.where(self.single[bins], self.centres[bins] + places * 0, values).clip(self.low, self.high)
 
+    def interval_end(self, places: np.ndarray, medians: np.ndarray) -> np.ndarray:
+        """`values`, half a step nearer the median. An interval includes its ends, so one that took in every
+        value that it touches would hold too much; this takes in those that it holds the most of."""
+        ends = np.interp(places, np.arange(self.size + 1), self.bounds)
+        middles = self.values(medians)
+        return self.values(self.places(ends + (middles - ends).clip(-self.step / 2, self.step / 2)))
+
     def drawn(self, places: np.ndarray) -> np.ndarray:
         """`values`, as often round as the training values were. A place's last digits toss the coin."""
         values, (step, share) = self.values(places), self.habit

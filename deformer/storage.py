@@ -14,7 +14,7 @@ from torch import Tensor
 from deformer.deformer import DEformer, DEformerCSDI, DEformerTabular, DEformerTabularARDM
 from deformer.draws import seeded
 from deformer.errors import DeformerError
-from deformer.files import atomic_write
+from deformer.files import SPEC, WEIGHTS, atomic_write
 from deformer.inference import Predictor
 from deformer.models import Model
 from deformer.schema import FORMAT_VERSION, BaseSpec, find_job_file
@@ -25,7 +25,6 @@ from deformer.tuned_anchored import AnchoredImage
 from deformer.tuned_mixed import TunedMixed
 from deformer.tuned_series import TunedSeries
 
-WEIGHTS, SPEC = "best_params.pth", "model.json"
 ORIGINAL_CSDI_WEIGHTS = "csdi_best_params.pth"
 Edit = Callable[[Model], object]
 Weights = dict[str, Tensor]
@@ -130,7 +129,10 @@ def read_spec(folder: Path, schema: type[Spec]) -> Spec:
     except (pydantic.ValidationError, ValueError, KeyError, TypeError):
         raise DeformerError(f"{path} is damaged: it does not describe a model") from None
     if not newer:
-        raise DeformerError(f"{folder} holds a model of kind {fields['kind']}, not {' or '.join(kinds)}")
+        raise DeformerError(
+            f"{folder} holds a model of kind {fields['kind']}, not {' or '.join(kinds)}"
+            + " (`deformer.companions.load` opens it)" * (schema is ModelSpec)
+        )
     raise DeformerError(
         f"{path} has format version {fields['format_version']}, and this release reads up to "
         f"{FORMAT_VERSION}: upgrade deformer"

@@ -110,10 +110,11 @@ class TunedMixed(DensityModel):
         return usual.lerp(logits, self.confidence).softmax(-1).lerp(usual.exp(), FLOOR)
 
     def point(self, predicted: Places, column: np.ndarray, statistic: str | float) -> np.ndarray:
-        """Each cell's "median", "mean" or quantile, in its column's units; for a category, its mode."""
+        """Each cell's "median", "mean" or end of an interval, in its units; for a category, its mode."""
         shares, result = predicted.shares.numpy(), np.empty(len(column))
-        level = 0.5 if isinstance(statistic, str) else statistic
-        places = predicted.icdf(torch.full(predicted.batch_shape, level)).double().numpy()
+        medians = places = predicted.median.double().numpy()
+        if not isinstance(statistic, str):
+            places = predicted.icdf(torch.full(predicted.batch_shape, statistic)).double().numpy()
         for index in np.unique(column):
             scale, own = self.spec.scales[index], column == index
             if scale.levels:
@@ -123,8 +124,10 @@ class TunedMixed(DensityModel):
                 result[own] = scale.centres[0] + shares[own, : scale.size] @ (
                     scale.centres - scale.centres[0]
                 )
+            elif statistic == "median":
+                result[own] = scale.values(medians[own])
             else:
-                result[own] = scale.values(places[own])
+                result[own] = scale.interval_end(places[own], medians[own])
         return result
 
     def forward(

@@ -131,7 +131,7 @@ def test_the_file_comes_back_whole_with_a_plot(model, tmp_path):
     )
     for arguments, message in [
         ((file, "-o", file), "is the input"),
-        ((file, "-o", model / "best_params.pth"), "is part of the model"),
+        ((file, "-o", model / "best_params.pth"), "is part of a model"),
         ((out,), "already has a column"),
     ]:
         with pytest.raises(DeformerError, match=message):

@@ -335,7 +335,7 @@ def test_scores_go_wherever_the_translations_do_not(job, command):
     [
         ("model in -o in", "is the input"),
         ("model in --reference ref -o ref", "is the input"),
-        ("model in -o model/best_params.pth", "is part of the model"),
+        ("model in -o model/best_params.pth", "is part of a model"),
         ("model in -o absent/out", "there is no folder"),
         ("model in --reference model/numbers.en", "in has 1 lines and"),
         ("model absent", "absent: No such file"),

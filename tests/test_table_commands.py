@@ -269,3 +269,10 @@ def test_a_job_file_names_a_table(job, gaps, monkeypatch, capsys):
 def test_a_bad_job_file_gives_one_message(job, monkeypatch, text, message):
     with pytest.raises(SystemExit, match=message):
         run_script(job, monkeypatch, text)
+
+
+@pytest.mark.parametrize("name", ["best_params.pth", "model.json", "model.yaml"])
+def test_no_table_is_written_over_a_model(model, name):
+    before = files(model)
+    assert "is part of a model" in run("sample", model, "-n", 1, "-o", model / name)
+    assert files(model) == before

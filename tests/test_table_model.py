@@ -8,10 +8,12 @@ import torch
 
 import deformer
 from deformer.datasets import Dataset
+from deformer.distributions import Places
 from deformer.factors import ALL_ROWS, GROUPS, Factors, by_group
 from deformer.heads import deal
 from deformer.scales import Scale, fit_scale
 from deformer.settings import ModelSettings, ModelSpec, TrainSettings
+from deformer.tables.close_calls import decide
 
 RANDOM = np.random.RandomState(0)
 COLUMNS = {
@@ -157,3 +159,27 @@ def test_draws_are_as_often_round_as_the_data():
     drawn = scale.drawn(random.uniform(1, scale.size - 1, 2000))
     assert (drawn % 1 == 0).mean() == pytest.approx(0.85, abs=0.05)
     assert fit_scale(random.uniform(1, 900, 1000).round(2), 0.01, 24).habit == (0, 0)
+
+
+def test_a_close_call_follows_the_likelihood_of_the_other_cells():
+    """Three bits that each copy a fourth with a chance of 0.8, as a model that knows this predicts them."""
+
+    def predict(places, row, column):
+        bits = places[row].astype(float).round(1) - 0.5
+        odds = np.where(column == 0, np.nansum(2 * bits[:, 1:] - 1, 1), 2 * bits[:, 0] - 1) * np.log(4)
+        return Places(torch.tensor(np.stack([0 * odds, odds], 1)).softmax(1))
+
+    bits = np.array(list(itertools.product([0, 1], repeat=3)))
+    rows = np.column_stack([np.full(8, np.nan), bits + 0.5]).astype(np.float32)
+    for levels in ([0, 1], [1, 0]):
+        chosen = decide(predict, rows, np.zeros(8, int), np.tile(levels, (8, 1)), np.zeros((8, 2)))
+        assert (chosen == (bits.sum(1) > 1)).all()
+
+
+def test_intervals_of_whole_numbers_hold_their_level_on_average():
+    scale, random = fit_scale(np.arange(20.0).repeat(10), 1, 32), np.random.RandomState(0)
+    ends = np.sort(random.uniform(2, 17, (2, 2000)), axis=0)
+    low, high = (scale.interval_end(scale.places(each), scale.places(ends.mean(0))) for each in ends)
+    median = scale.values(scale.places(ends.mean(0)))
+    assert (low <= median).all() and (median <= high).all()
+    assert (high - low + 1).mean() == pytest.approx(np.diff(ends, axis=0).mean(), abs=0.1)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from deformer.errors import DeformerError
+from deformer.files import SPEC
 
 if TYPE_CHECKING:
     from deformer.companions.job import CompanionJob
@@ -27,7 +28,7 @@ def job_type(kind: str) -> "type[CompanionJob[Any]]":
 def kind_of(folder: Path) -> str | None:
     """The kind of the companion's model in this folder, if it holds one."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        if (kind := json.loads((folder / "model.json").read_bytes())["kind"]) in SYSTEMS:
+        if (kind := json.loads((folder / SPEC).read_bytes())["kind"]) in SYSTEMS:
             return kind
     return None
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from deformer import companions, files
 from deformer.commands import find_model
 from deformer.errors import DeformerError
-from deformer.schema import find_job_file
-from deformer.storage import SPEC, WEIGHTS
+from deformer.files import SPEC
 
 _DESCRIPTIONS = {
     "r_transformer": "an R-Transformer (for `deformer score` and `continue`)",
@@ -24,13 +23,6 @@ def find_companion(model: Path, kind: str) -> Path:
     if found is None:  # It may also be a companion's whose description is damaged.
         raise DeformerError(f"{folder / SPEC} does not describe {_DESCRIPTIONS[kind]}")
     raise DeformerError(f"{folder} holds {_DESCRIPTIONS[found]}, not {_DESCRIPTIONS[kind]}")
-
-
-def check_not_model(out: Path | None, folder: Path) -> None:
-    """For outputs that may have any suffix, so that the model's own files are told apart by name."""
-    own = (folder / name for name in (SPEC, WEIGHTS, files.CHECKPOINT, files.METRICS, files.RESULTS))
-    if out and out.resolve() in {path.resolve() for path in (*own, find_job_file(folder))}:
-        raise DeformerError(f"{out} is part of the model: choose another file for -o")
 
 
 def write_text(out: Path | None, text: str) -> None:

@@ -80,7 +80,8 @@ class FrameModel(ABC):
 
     @abstractmethod
     def scores(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`log_prob`; and for each cell given all the others, its surprise (or -inf) and its median."""
+        """`log_prob`; each cell's surprise given all the others, or -inf; and the fill that each row's
+        most surprising cell would get, if no other's."""
 
     @abstractmethod
     def log_prob(self, x: Any) -> np.ndarray: ...

@@ -13,6 +13,7 @@ from deformer.inference import Predictor
 from deformer.models import Model
 from deformer.scales import Scale
 from deformer.settings import Reading
+from deformer.tables import close_calls
 from deformer.tables.columns import Cells, new_frame
 from deformer.tables.frame_model import Description, Estimate, FrameModel
 from deformer.tables.limits import check_copies
@@ -37,14 +38,35 @@ class TableModel(FrameModel):
         return Cells(frame, self.columns, reading, partial)
 
     def estimates(self, cells: Cells, wanted: Sequence[Estimate | float]) -> np.ndarray:
-        values, gaps = cells.values, cells.gaps
+        return self._estimates(cells.values, cells.gaps, wanted)
+
+    def _estimates(
+        self, values: np.ndarray, gaps: np.ndarray, wanted: Sequence[Estimate | float]
+    ) -> np.ndarray:
         result, rows = np.full((len(wanted), *values.shape), np.nan), np.flatnonzero(gaps.any(1))
         for batch in self._batches(rows, int(gaps.sum()) // max(len(rows), 1) + 1):
-            row, column = gaps[batch].nonzero()
-            predicted = self._predict(to_places(self.scales, values[batch]), row, column)
+            (row, column), places = gaps[batch].nonzero(), to_places(self.scales, values[batch])
+            predicted = self._predict(places, row, column)
             for each, statistic in zip(result, wanted, strict=True):
                 each[batch[row], column] = self.model.point(predicted, column, statistic)
+            for cells, levels in self._close_calls(places, row, column, predicted):
+                result[:, batch[row[cells]], column[cells]] = levels
         return result
+
+    def _close_calls(
+        self, places: np.ndarray, row: np.ndarray, column: np.ndarray, predicted: Places
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Those of the listed gaps that are close between two levels, and the level that each gets."""
+        if (count := len(self.scales)) > close_calls.MOST_COLUMNS:
+            return
+        (close, levels), context = close_calls.find_close(predicted), self.model.context
+        close &= ~context.ordered.cpu().numpy()[column] & ~np.isnan(places).all(1)[row]
+        for cells in self._batches(np.flatnonzero(close), count, count):
+            usual = context.log_shares.cpu().numpy()[column[cells, None], levels[cells]]
+            yield (
+                cells,
+                close_calls.decide(self._predict, places[row[cells]], column[cells], levels[cells], usual),
+            )
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         """`n` new rows; or `n` for each row of `given`, which may hold any of the columns, and gaps."""
@@ -70,7 +92,7 @@ class TableModel(FrameModel):
 
     def scores(self, cells: Cells) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values, count = cells.values, len(self.scales)
-        surprise, expected = np.full(values.shape, -np.inf), np.full(values.shape, np.nan)
+        surprise = np.full(values.shape, -np.inf)
         for batch in self._batches(np.arange(len(values)), count, count):
             places = to_places(self.scales, values[batch])
             row, column = (~np.isnan(places)).nonzero()
@@ -79,9 +101,11 @@ class TableModel(FrameModel):
             if len(row):
                 predicted = self._predict(others, each, column)
                 surprise[batch[row], column] = predicted.surprise(torch.from_numpy(places[row, column]))
-                expected[batch[row], column] = self.model.point(predicted, column, "median")
         for index, scale in enumerate(self.scales):
             surprise[:, index] += np.nan_to_num(scale.depths(values[:, index]))
+        worst = (surprise == surprise.max(1, keepdims=True)) & (surprise > -np.inf)
+        worst &= worst.cumsum(1) == 1
+        expected = self._estimates(np.where(worst, np.nan, values), worst, ["median"])[0]
         return self.log_prob(cells), surprise, expected
 
     def drawn(self, cells: Cells, copies: int, seed: int | None) -> np.ndarray:

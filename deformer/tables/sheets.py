@@ -11,7 +11,7 @@ import pandas as pd
 
 from deformer.decoding import read_bytes
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, check_has_folder
+from deformer.files import atomic_write, check_has_folder, check_not_model
 from deformer.settings import Reading
 from deformer.tables import limits
 from deformer.tables.columns import Column, typed_frame
@@ -111,6 +111,7 @@ def check_output(out: Path | None) -> None:
     if out.is_dir():
         raise DeformerError(f"cannot write {out}: it is a folder")
     check_has_folder(out)
+    check_not_model(out)
     if out.suffix.lower() in UNSUPPORTED or (out.suffix.lower() == ".gz" and _format(out) in TYPED):
         raise DeformerError(f"cannot write {out}: name a .csv, .tsv, .csv.gz, .parquet or .xlsx file")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deformer import companions
-from deformer.companions.commands import check_not_model, find_companion
+from deformer.companions.commands import find_companion
 from deformer.companions.energy import nilmtk
 from deformer.companions.energy.disaggregator import Disaggregator
 from deformer.companions.energy.grid import longest_hold
@@ -29,7 +29,7 @@ def disaggregate(
     reading: MeterReading,
 ) -> None:
     _check_outputs(file, out, plot)
-    check_not_model(out, folder := find_companion(folder, "tab_vae"))
+    folder = find_companion(folder, "tab_vae")
     model: Disaggregator = companions.load(folder)
     if nilmtk.is_hdf5(file):
         sheet, frame = None, _building_frame(file, building, reading, model)

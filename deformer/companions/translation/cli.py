@@ -21,7 +21,7 @@ def translate(
     ] = None,
 ) -> None:
     """Translate each line of FILE with an encoder-decoder Transformer."""
-    from deformer.companions.commands import check_not_model, find_companion, write_text
+    from deformer.companions.commands import find_companion, write_text
     from deformer.companions.translation.scores import text_scores
     from deformer.companions.translation.texts import read_lines, read_parallel
     from deformer.training.report import plus_minus
@@ -29,7 +29,7 @@ def translate(
     folder = find_companion(model, "seq2seq")
     lines, references = read_parallel(file, reference) if reference else (read_lines(file), [])
     if out:
-        check_not_model(out, folder)
+        files.check_not_model(out)
         _check_output(out, file, reference)
     translator = companions.load(folder)
     translations = translator.translate(lines, beam)

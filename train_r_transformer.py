@@ -1,6 +1,6 @@
 """Train an R-Transformer: pixel-mnist, nottingham, jsb, ptb-char, ptb-word, or a text file of your own.
 
-nohup python3 train_r_transformer.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
+nohup python3 train_r_transformer.py JOB [GPU] >> ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
 
 import deformer

@@ -1,6 +1,6 @@
 """Train an encoder-decoder Transformer on patterns, multi30k, or two parallel text files of your own.
 
-nohup python3 train_seq2seq.py JOB [GPU] > ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
+nohup python3 train_seq2seq.py JOB [GPU] >> ${DEFORMER_EXPERIMENTS_DIR}/JOB/train.log &
 """
 
 import deformer

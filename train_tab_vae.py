@@ -1,6 +1,6 @@
 """Train TAB-VAE, or one of its baselines, to split a house's mains power into appliances.
 
-    nohup python3 train_tab_vae.py JOB [GPU] > tab_vae.log &
+    nohup python3 train_tab_vae.py JOB [GPU] >> tab_vae.log &
 
 docs/tab-vae.md describes the job file.
 """

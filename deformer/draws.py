@@ -4,9 +4,9 @@ Each part draws for the whole batch, from the same seed, and keeps its own rows.
 module, such as dropout's, come from a seed of the part's own: they are as good, but differ with the split.
 """
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 
 import torch
 from torch import Tensor
@@ -43,20 +43,20 @@ class Part:
         return self._generators.get(device.type)
 
 
-_PART: ContextVar[Part | None] = ContextVar("part", default=None)
+_THREAD = threading.local()  # In torch 2.10, a ContextVar would split a compiled loss into several graphs.
 
 
 @contextmanager
 def drawing_for(part: Part) -> Iterator[None]:
-    token = _PART.set(part)
+    _THREAD.part = part
     try:
         yield
     finally:
-        _PART.reset(token)
+        _THREAD.part = None
 
 
 def _current(examples: int) -> Part | None:
-    part = _PART.get()
+    part = getattr(_THREAD, "part", None)
     return part if part and len(part.batch[part.own]) == examples else None
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import multiprocessing
 import os
+import re
 import runpy
 import socket
 import sys
@@ -62,9 +63,8 @@ def launch(count, folder, work, *arguments):
         line for _, err in outputs for line in err.read_text().splitlines() if not line.startswith("[W")
     ]
     errors = [line for line in errors if not line.startswith("[rank") or "]:[W" not in line]
-    return Outcome(
-        [process.exitcode for process in processes], [out.read_text() for out, _ in outputs], errors
-    )
+    logs = [re.sub(r"\[Gloo\].*\n", "", out.read_text()) for out, _ in outputs]  # Torch 2.10 greets there.
+    return Outcome([process.exitcode for process in processes], logs, errors)
 
 
 def _main(environment, folder, paths, work, arguments):

@@ -323,7 +323,7 @@ TYPED = {
     "int category": pd.Series(pd.Categorical([1, None, 5])),
     "datetime": pd.Series(DAYS.as_unit("ns")),
     "zoned": pd.Series(DAYS.tz_localize("Asia/Tokyo").as_unit("s")),
-    "timedelta": pd.Series(pd.to_timedelta([1.5, None, 90], "s")),
+    "timedelta": pd.Series(pd.to_timedelta(["1.5s", None, "90s"])),
     "cut": pd.Series(pd.cut([0.5, np.nan, 7], [0, 2.5, 9])),
     "sparse": pd.Series([2, np.nan, 5], dtype="Sparse[float]"),
     "period": pd.Series(DAYS.to_period("D")),

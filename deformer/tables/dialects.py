@@ -136,4 +136,5 @@ def _ask_duckdb(text: str) -> Dialect:
         except duckdb.Error:
             return Dialect()
     quote = "'" if quote == "'" else '"'
-    return Dialect(separator, quote, "\\" if escape == "\\" else quote)
+    # Some releases name the backslash although no quote is escaped with it.
+    return Dialect(separator, quote, "\\" if escape == "\\" and f"\\{quote}" in text else quote)

@@ -5,7 +5,7 @@ train:
   weight_decay: 0.05
   clip: 1
   epoch_steps: 6000
-  max_minutes: 30
+  max_minutes: 10
   eval_precision: auto
 model:
   d_model: 32
@@ -13,4 +13,5 @@ model:
   n_level: 2
   h: 1
   ksize: 7
+  stride: 4  # Every pixel is still read, and attention costs a sixteenth.
   dropout: 0

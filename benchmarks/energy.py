@@ -18,6 +18,7 @@ import torch
 from deformer import recipes
 from deformer.companions.energy.job import EnergyJob
 from deformer.companions.energy.metrics import all_scores
+from deformer.companions.energy.network import Network
 from deformer.datasets import Dataset
 from deformer.files import write_json
 from deformer.settings import Reading
@@ -37,30 +38,32 @@ MODELS: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     "seq2point": ("Seq2point", PLAIN, {"window": 256, "stride": 16}),
     "series": ("DEformer series", {}, {}),
 }
-SERIES_WINDOWS = 1000
+SERIES_WINDOWS, CHANNELS = 1000, 7
 
 
 class FromMains(TimelineTask):
     """The series model usually learns to fill short gaps. Here it is asked only what the test will ask: an
-    appliance's value, with the mains as the only column that has any."""
+    appliance's value, from the other networks' input channels alone."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.holes = self
-        self.train_data = self.train_data[self.train_data % len(self.timeline.variables) > 0]
-        held = self.held_out.part(self.held_out.variable > 0)
+        self.train_data = self.train_data[self.train_data % len(self.timeline.variables) >= CHANNELS]
+        held = self.held_out.part(self.held_out.variable >= CHANNELS)
         self.held_out = self.around(held.row, held.variable)
 
     def around(self, row: torch.Tensor, variable: torch.Tensor) -> Question:
         timeline = self.timeline
-        hidden = (timeline.variables > 0).expand(len(row), -1)
+        hidden = (timeline.variables >= CHANNELS).expand(len(row), -1)
         whole = timeline.first[row], timeline.end[row]
         return Question(row, variable, *whole, hidden, torch.zeros_like(hidden), torch.ones_like(row))
 
 
-def as_frame(watts: np.ndarray, series: np.ndarray, data: Dataset) -> pd.DataFrame:
-    frame = pd.DataFrame(watts.astype(float), columns=["mains", *data.columns])
-    return frame.assign(series=series, time=np.arange(len(frame)))[frame.mains.notna()]
+def as_frame(network: Network, mains: torch.Tensor, watts: torch.Tensor) -> pd.DataFrame:
+    """Each window is a series."""
+    values = torch.cat([network.channels(mains), watts], 2).flatten(0, 1).double().cpu().numpy()
+    frame = pd.DataFrame(values, columns=[*(f"mains{n}" for n in range(CHANNELS)), *network.spec.appliances])
+    return frame.assign(series=frame.index // mains.shape[1], time=frame.index)
 
 
 def series_results(job: EnergyJob, data: Dataset) -> dict[str, Any]:
@@ -70,17 +73,19 @@ def series_results(job: EnergyJob, data: Dataset) -> dict[str, Any]:
     settings, task = job.settings.train, job.task(job.build_model(data), data)
     torch.manual_seed(settings.seed)
     mains, watts = task.remix(task.train_data[torch.randint(len(data.train), (SERIES_WINDOWS,))])
-    limited = torch.cat([mains[..., None], watts[..., :-1]], 2).minimum(task.model.cutoffs.roll(1))
-    windows = np.arange(SERIES_WINDOWS).repeat(mains.shape[1])
-    frame = as_frame(limited.flatten(0, 1).cpu().numpy(), windows, data)
+    frame = as_frame(task.model, mains, watts.minimum(task.model.cutoffs)[..., :-1])
     table = fitting.Series(frame, Reading(time="time", id="series"))
     table.task = FromMains
     model = fitting.fit(table, {"max_minutes": settings.max_minutes}, sys.stderr)
 
     test = data.streams["test"]
-    asked = as_frame(test, np.isnan(test[:, 0]).cumsum(), data).assign(**dict.fromkeys(data.columns, np.nan))
-    filled = model.impute(asked.clip(upper=pd.Series({"mains": settings.mains_cutoff}), axis=1))
-    predicted = filled[list(data.columns)].reindex(range(len(test))).to_numpy()
+    present, window = ~np.isnan(test[:, 0]), mains.shape[1]
+    mains = torch.from_numpy(np.pad(test[present, 0], (0, -present.sum() % window), "edge")).view(-1, window)
+    filled = model.impute(
+        as_frame(task.model, mains, torch.full((*mains.shape, len(data.columns)), torch.nan))
+    )
+    predicted = np.full_like(test[:, 1:], np.nan)
+    predicted[present] = filled[list(data.columns)][: present.sum()]
     scores = all_scores(test[:, 1:], predicted, settings.appliances, settings.step)
     write_json(saved, results := model.results | {"test": scores})
     return results

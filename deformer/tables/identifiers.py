@@ -50,6 +50,8 @@ def are_codes(name: str, texts: Sequence[str]) -> bool:
 
 def are_versions(texts: Sequence[str]) -> bool:
     """1.9, 1.10, 1.11: what follows the point counts on past 9, where decimals would scatter up to 99."""
+    if not any(".10" in text for text in texts):  # Which spares a million Unix times the pattern.
+        return False
     minors = set()
     for text in texts:
         if match := _VERSION.fullmatch(text):
@@ -65,14 +67,16 @@ def are_versions(texts: Sequence[str]) -> bool:
 
 def _are_phones(texts: Sequence[str]) -> bool:
     """Ten digits each, if some are written as 555-123-4567, or if all keep to North America's plan."""
-    if not all(re.fullmatch(r"1?\d{10}(\.0)?|\D*", text) or _DIALLED.fullmatch(text) for text in texts):
-        return False
-    if any(map(_DIALLED.fullmatch, texts)):
-        return True
-    # One measurement in five has a 0 or a 1 in the fourth place, and no exchange does.
-    found = (_AMERICAN_PHONE.fullmatch(text) for text in texts if text[0].isdigit())
-    starts = {match and match[1] for match in found}
-    return None not in starts and len(starts) >= 30
+    if not any(_DIALLED.fullmatch(text) for text in texts if not text.isdigit()):
+        # One measurement in five has a 0 or a 1 in the fourth place, and no exchange does.
+        starts = set()
+        for text in (text for text in texts if text[0].isdigit()):
+            if not (match := _AMERICAN_PHONE.fullmatch(text)):
+                return False
+            starts.add(match[1])
+        if len(starts) < 30:
+            return False
+    return all(re.fullmatch(r"1?\d{10}(\.0)?|\D*", text) or _DIALLED.fullmatch(text) for text in texts)
 
 
 def _are_dutch_postcodes(texts: Sequence[str]) -> bool:

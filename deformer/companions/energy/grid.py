@@ -28,7 +28,8 @@ class Grid:
 
     def __init__(self, times: np.ndarray, step: float, hold: float) -> None:
         self.origin, self.step, self.reach = times.min(), step, int(np.ceil(hold / step))
-        self.bins = np.unique(self._bins(times))
+        bins = np.sort(self._bins(times))  # np.unique would hash them, at many times the cost.
+        self.bins = bins[np.append(True, np.diff(bins) > 0)]
         self.places = np.append(0, np.minimum(np.diff(self.bins), self.reach + 1).cumsum())
         self.size = int(self.places[-1]) + 1
 

@@ -5,7 +5,7 @@ train:
   missing_ratio: 0.5
   fold: 0
   batch_size: 112
-  learning_rate: 0.005
+  learning_rate: 0.009
   weight_decay: 0.1
   max_minutes: 10
   max_steps: 6000

@@ -44,29 +44,27 @@ class TableModel(FrameModel):
         self, values: np.ndarray, gaps: np.ndarray, wanted: Sequence[Estimate | float]
     ) -> np.ndarray:
         result, rows = np.full((len(wanted), *values.shape), np.nan), np.flatnonzero(gaps.any(1))
+        is_category, calls = np.array([scale.levels > 0 for scale in self.scales]), []
         for batch in self._batches(rows, int(gaps.sum()) // max(len(rows), 1) + 1):
             (row, column), places = gaps[batch].nonzero(), to_places(self.scales, values[batch])
             predicted = self._predict(places, row, column)
             for each, statistic in zip(result, wanted, strict=True):
                 each[batch[row], column] = self.model.point(predicted, column, statistic)
-            for cells, levels in self._close_calls(places, row, column, predicted):
-                result[:, batch[row[cells]], column[cells]] = levels
+            close, levels = close_calls.find_close(predicted)
+            close &= is_category[column] & ~np.isnan(places).all(1)[row]
+            calls.append(np.column_stack([batch[row], column, levels])[close])
+        if calls and len(self.scales) <= close_calls.MOST_COLUMNS:
+            for row, column, levels in self._decided(values, np.concatenate(calls)):
+                result[:, row, column] = levels
         return result
 
-    def _close_calls(
-        self, places: np.ndarray, row: np.ndarray, column: np.ndarray, predicted: Places
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Those of the listed gaps that are close between two levels, and the level that each gets."""
-        if (count := len(self.scales)) > close_calls.MOST_COLUMNS:
-            return
-        (close, levels), context = close_calls.find_close(predicted), self.model.context
-        close &= ~context.ordered.cpu().numpy()[column] & ~np.isnan(places).all(1)[row]
-        for cells in self._batches(np.flatnonzero(close), count, count):
-            usual = context.log_shares.cpu().numpy()[column[cells, None], levels[cells]]
-            yield (
-                cells,
-                close_calls.decide(self._predict, places[row[cells]], column[cells], levels[cells], usual),
-            )
+    def _decided(self, values: np.ndarray, calls: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """A call is a row, a column and two levels. They are too rare to decide batch by batch."""
+        count, log_shares = len(self.scales), self.model.context.log_shares.cpu().numpy()
+        for batch in self._batches(calls, count, count):
+            (row, column), levels = batch.T[:2], batch[:, 2:]
+            places, usual = to_places(self.scales, values[row]), log_shares[column[:, None], levels]
+            yield row, column, close_calls.decide(self._predict, places, column, levels, usual)
 
     def sample(self, n: int, *, given: Any = None, seed: int | None = None) -> pd.DataFrame:
         """`n` new rows; or `n` for each row of `given`, which may hold any of the columns, and gaps."""

@@ -21,7 +21,7 @@ VALIDATION_CELLS = 12_000
 BLOCK = 96  # Rows, at most.
 TRUSTS = (0.0, 0.25, 0.5, 0.75, 0.9, 1.0)
 PROOF = 2.75  # Standard errors.
-CAUTIONS = (0.8, 4.0)  # Much less would shrink the rare jumps of a variable that mostly stands still.
+CAUTIONS = (0.7, 4.0)  # Much less would shrink the rare jumps of a variable that mostly stands still.
 CATEGORY_WEIGHT = 0.3  # Of a nat, against an error of one standard unit.
 
 

@@ -3,9 +3,7 @@
 import codecs
 import csv
 import math
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import numpy as np
 from deformer import storage
 from deformer.datasets import POWER_COLUMNS
 from deformer.errors import DeformerError, tell
-from deformer.files import atomic_write, check_has_folder, check_not_input, experiments_dir
+from deformer.files import atomic_write, check_has_folder, check_not_input, experiments_dir, output
 from deformer.inference import Predictor
 from deformer.metrics import nll_by_example
 from deformer.npy import open_npy
@@ -115,11 +113,10 @@ def read_examples(path: Path) -> np.ndarray:
 
 def write_table(out: Path | None, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Write CSV to `out`, or to standard output."""
-    with atomic_write(out) if out else nullcontext(sys.stdout.buffer) as file:
+    with output(out) as file:
         writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"), lineterminator="\n")
         writer.writerow(map(defuse, header))
         writer.writerows(rows)
-        file.flush()
 
 
 def check_output(out: Path | None, suffixes: tuple[str, ...], source: Path | None) -> None:

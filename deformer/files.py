@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -55,6 +56,18 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):  # A read-only file system refuses even to remove what is not there.
             partial.unlink()
+
+
+@contextmanager
+def output(out: Path | None) -> Iterator[BinaryIO]:
+    """A command's result goes to `out`, atomically, or else to standard output."""
+    if out:
+        with atomic_write(out) as file:
+            yield file
+    else:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
 
 
 def write_json(path: Path, content: object) -> None:

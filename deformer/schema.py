@@ -1,7 +1,7 @@
 """What the job files and saved descriptions of all models have in common. Nothing here imports torch."""
 
 import difflib
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,6 +16,15 @@ FORMAT_VERSION = 4  # Earlier versions only lack fields that have defaults, so t
 BUDGETS = ("max_steps", "max_epochs", "max_minutes")
 
 Precision = Literal["auto", "float32", "bfloat16"]
+
+
+def names_budget(train: Mapping[str, Any]) -> bool:
+    return any(train.get(key) is not None for key in BUDGETS)
+
+
+def default_schedule(train: Mapping[str, Any]) -> str:
+    """For every recipe but a paper's."""
+    return "linear" if names_budget(train) else "plateau"
 
 
 def _number(value: object) -> object:
@@ -78,7 +87,7 @@ class LoopSettings(Section):
 
     @property
     def has_budget(self) -> bool:
-        return any(getattr(self, key) is not None for key in BUDGETS)
+        return names_budget(vars(self))
 
 
 class BaseSettings(Section):

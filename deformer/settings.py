@@ -20,8 +20,10 @@ from deformer.schema import (
     Share,
     Size,
     Texts,
+    default_schedule,
     is_path,
     mappings,
+    names_budget,
     read_job_file,
     validated,
 )
@@ -155,14 +157,13 @@ def check_job(
     if from_file and not papers:
         model = {"recipe": "tuned"} | (defaults or {}).get("model", {}) | model
         # Until the data is read its budget is unknown. A budget of the user's own replaces it.
-        budgeted = any(train.get(key) is not None for key in BUDGETS)
+        budgeted = names_budget(train)
         sized = (defaults or {}).get("train", {"max_steps": 0})
         train = {key: value for key, value in sized.items() if not (budgeted and key in BUDGETS)} | train
     recipe = "tuned" if model.get("recipe") == "tuned" else "paper"
     train = _TRAIN_DEFAULTS.get((recipe, kind), {}) | train
     if recipe == "tuned":
-        budget = any(train.get(key) is not None for key in BUDGETS)
-        train = _TUNED_TRAINING | {"schedule": "linear" if budget else "plateau"} | train
+        train = _TUNED_TRAINING | {"schedule": default_schedule(train)} | train
 
     names = _DATASETS[kind] + own_datasets
     problems = list(_file_problems(train, model, kind) if from_file else _name_problems(train, kind, names))

@@ -1,13 +1,11 @@
 """What the companions' commands share."""
 
-import sys
-from contextlib import nullcontext
 from pathlib import Path
 
-from deformer import companions, files
+from deformer import companions
 from deformer.commands import find_model
 from deformer.errors import DeformerError
-from deformer.files import SPEC
+from deformer.files import SPEC, output
 
 _DESCRIPTIONS = {
     "r_transformer": "an R-Transformer (for `deformer score` and `continue`)",
@@ -27,6 +25,5 @@ def find_companion(model: Path, kind: str) -> Path:
 
 def write_text(out: Path | None, text: str) -> None:
     """In UTF-8, to `out` or to standard output."""
-    with files.atomic_write(out) if out else nullcontext(sys.stdout.buffer) as stream:
+    with output(out) as stream:
         stream.write(text.encode())
-        stream.flush()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from deformer.companions import SYSTEMS
 from deformer.datasets import Dataset
 from deformer.errors import DeformerError
-from deformer.schema import BUDGETS, BaseSpec, Settings, is_path, mappings, validated
+from deformer.schema import BaseSpec, Settings, default_schedule, is_path, mappings, validated
 from deformer.training.base_job import BaseJob, launch, write_job_file
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ class CompanionJob(BaseJob[Settings]):
     @classmethod
     def check(cls, content: object, own_datasets: tuple[str, ...] = ()) -> Settings:
         job = cls.complete(mappings(content))
-        has_budget = any(job["train"].get(key) is not None for key in BUDGETS)
-        job["train"].setdefault("schedule", "linear" if has_budget else "plateau")
+        job["train"].setdefault("schedule", default_schedule(job["train"]))
         return validated(cls.schema, job, cls._name_problems(job["train"].get("dataset"), own_datasets))
 
     @classmethod

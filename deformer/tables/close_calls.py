@@ -4,18 +4,24 @@ A model of any order can also ask how well each level explains the rest of the r
 those of its direct prediction, so the two together choose better than either.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from deformer.distributions import Places
+from deformer.scales import Scale
 
 Predict = Callable[[np.ndarray, np.ndarray, np.ndarray], Places]  # From places, and the asked cells in them.
 CLOSE = 0.37  # The runner-up's share, over the favourite's. Calls that are less close seldom change.
 TWO_WAY = 0.8  # The least share of the two together. Where the row says less, so does a second opinion.
 EVIDENCE = 0.25  # The weight of each other cell's likelihood, since they all tell much the same.
 MOST_COLUMNS = 32  # A call takes three predictions for each.
+
+
+def columns_of(scales: Sequence[Scale]) -> np.ndarray:
+    """Which columns get second opinions."""
+    return np.array([scale.levels > 0 for scale in scales]) & (len(scales) <= MOST_COLUMNS)
 
 
 def find_close(predicted: Places) -> tuple[np.ndarray, np.ndarray]:

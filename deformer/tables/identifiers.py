@@ -23,6 +23,7 @@ _CODES = {
 }
 _VERSION = re.compile(r"\d+(?:\.(0|[1-9]\d?)(?:\.\d\d?)?)?")
 _DIALLED = re.compile(r"(?:\+?1[ .-]?)?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}")
+_DIGITS_OR_WORD = re.compile(r"1?\d{10}(\.0)?|\D*")
 _AMERICAN_PHONE = re.compile(r"1?([2-9]\d\d[2-9])\d{6}(?:\.0)?")
 _VARIANT = re.compile(r"[A-Za-z]{1,3}-?\d+|\d+[A-Za-z]|\d{5}-\d{4}")  # R1000, 171a, ZIP+4
 
@@ -67,16 +68,17 @@ def are_versions(texts: Sequence[str]) -> bool:
 
 def _are_phones(texts: Sequence[str]) -> bool:
     """Ten digits each, if some are written as 555-123-4567, or if all keep to North America's plan."""
-    if not any(_DIALLED.fullmatch(text) for text in texts if not text.isdigit()):
-        # One measurement in five has a 0 or a 1 in the fourth place, and no exchange does.
-        starts = set()
-        for text in (text for text in texts if text[0].isdigit()):
-            if not (match := _AMERICAN_PHONE.fullmatch(text)):
-                return False
-            starts.add(match[1])
-        if len(starts) < 30:
+    if not all(_DIGITS_OR_WORD.fullmatch(text) or _DIALLED.fullmatch(text) for text in texts):
+        return False
+    if any(_DIALLED.fullmatch(text) for text in texts if not text.isdigit()):
+        return True
+    # One measurement in five has a 0 or a 1 in the fourth place, and no exchange does.
+    starts = set()
+    for text in (text for text in texts if text[0].isdigit()):
+        if not (match := _AMERICAN_PHONE.fullmatch(text)):
             return False
-    return all(re.fullmatch(r"1?\d{10}(\.0)?|\D*", text) or _DIALLED.fullmatch(text) for text in texts)
+        starts.add(match[1])
+    return len(starts) >= 30
 
 
 def _are_dutch_postcodes(texts: Sequence[str]) -> bool:

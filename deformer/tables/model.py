@@ -44,16 +44,16 @@ class TableModel(FrameModel):
         self, values: np.ndarray, gaps: np.ndarray, wanted: Sequence[Estimate | float]
     ) -> np.ndarray:
         result, rows = np.full((len(wanted), *values.shape), np.nan), np.flatnonzero(gaps.any(1))
-        is_category, calls = np.array([scale.levels > 0 for scale in self.scales]), []
+        may_call, calls = close_calls.columns_of(self.scales), []
         for batch in self._batches(rows, int(gaps.sum()) // max(len(rows), 1) + 1):
             (row, column), places = gaps[batch].nonzero(), to_places(self.scales, values[batch])
             predicted = self._predict(places, row, column)
             for each, statistic in zip(result, wanted, strict=True):
                 each[batch[row], column] = self.model.point(predicted, column, statistic)
-            close, levels = close_calls.find_close(predicted)
-            close &= is_category[column] & ~np.isnan(places).all(1)[row]
-            calls.append(np.column_stack([batch[row], column, levels])[close])
-        if calls and len(self.scales) <= close_calls.MOST_COLUMNS:
+            if len(own := np.flatnonzero(may_call[column] & ~np.isnan(places).all(1)[row])):
+                close, levels = close_calls.find_close(Places(predicted.shares[own]))
+                calls.append(np.column_stack([batch[row[own]], column[own], levels])[close])
+        if calls:
             for row, column, levels in self._decided(values, np.concatenate(calls)):
                 result[:, row, column] = levels
         return result
@@ -101,8 +101,7 @@ class TableModel(FrameModel):
                 surprise[batch[row], column] = predicted.surprise(torch.from_numpy(places[row, column]))
         for index, scale in enumerate(self.scales):
             surprise[:, index] += np.nan_to_num(scale.depths(values[:, index]))
-        worst = (surprise == surprise.max(1, keepdims=True)) & (surprise > -np.inf)
-        worst &= worst.cumsum(1) == 1
+        worst = (np.arange(count) == surprise.argmax(1)[:, None]) & (surprise > -np.inf)
         expected = self._estimates(np.where(worst, np.nan, values), worst, ["median"])[0]
         return self.log_prob(cells), surprise, expected
 

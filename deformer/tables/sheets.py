@@ -1,7 +1,6 @@
 """Users' table files: read one, and write it back with other cells or in another format."""
 
 import gzip
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ import pandas as pd
 
 from deformer.decoding import read_bytes
 from deformer.errors import DeformerError
-from deformer.files import atomic_write, check_has_folder, check_not_model
+from deformer.files import check_has_folder, check_not_model, output
 from deformer.settings import Reading
 from deformer.tables import limits
 from deformer.tables.columns import Column, typed_frame
@@ -123,14 +122,10 @@ def _format(path: Path | None) -> str | None:
 @contextmanager
 def _output(out: Path | None) -> Iterator[IO[bytes]]:
     check_output(out)
-    if out is None:
-        sys.stdout.flush()
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-    elif out.suffix.lower() == ".gz":
-        # Without a name or a time in it, equal tables give equal files.
-        with atomic_write(out) as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
-            yield cast(IO[bytes], packed)
-    else:
-        with atomic_write(out) as file:
+    with output(out) as file:
+        if out and out.suffix.lower() == ".gz":
+            # Without a name or a time in it, equal tables give equal files.
+            with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+                yield cast(IO[bytes], packed)
+        else:
             yield file

@@ -22,19 +22,19 @@ def translate(
 ) -> None:
     """Translate each line of FILE with an encoder-decoder Transformer."""
     from deformer.companions.commands import find_companion, write_text
-    from deformer.companions.translation.scores import text_scores
     from deformer.companions.translation.texts import read_lines, read_parallel
-    from deformer.training.report import plus_minus
 
     folder = find_companion(model, "seq2seq")
     lines, references = read_parallel(file, reference) if reference else (read_lines(file), [])
     if out:
-        files.check_not_model(out)
         _check_output(out, file, reference)
     translator = companions.load(folder)
     translations = translator.translate(lines, beam)
     write_text(out, "".join(f"{line}\n" for line in translations))
     if reference:
+        from deformer.companions.translation.scores import text_scores
+        from deformer.training.report import plus_minus
+
         # Lines that are blank in both files would count as exact matches.
         scored = [n for n, line in enumerate(lines) if line.strip() or references[n].strip()]
         scores, errors = text_scores(
@@ -45,6 +45,7 @@ def translate(
 
 
 def _check_output(out: Path, *inputs: Path | None) -> None:
+    files.check_not_model(out)
     for source in inputs:
         files.check_not_input(out, source)
     if out.is_dir() or out.suffix.lower() == ".gz":
